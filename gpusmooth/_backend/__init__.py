@@ -1,0 +1,1 @@
+"""Where work runs: array namespaces, devices and threads."""

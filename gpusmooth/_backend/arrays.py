@@ -1,0 +1,105 @@
+"""Array operations that the standard lacks, or that NumPy does much faster in its own way."""
+
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import array_api_extra as xpx
+import numpy as np
+
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+Index: TypeAlias = Any  # a slice, or an array of positions
+
+ALL = slice(None)
+
+
+def namespace(array: Array) -> Namespace:
+    # NumPy 2 follows the standard, and its compatibility wrapper takes 0.2 s to import.
+    return np if isinstance(array, np.ndarray | np.generic) else compat.array_namespace(array)
+
+
+def to_host(array: Array) -> Array:
+    """Copy an array to NumPy. Every wait for a device goes through here."""
+    if isinstance(array, np.ndarray | np.generic):
+        return array
+    if compat.is_cupy_array(array):
+        return array.get()
+    if compat.is_torch_array(array):
+        return array.detach().cpu().numpy()
+    if compat.is_jax_array(array):
+        return np.asarray(array)
+    return np.from_dlpack(array, device="cpu")
+
+
+def beside(values: Any, neighbour: Array) -> Array:
+    """Put host values on the device of `neighbour`."""
+    if isinstance(neighbour, np.ndarray):
+        return np.asarray(values)
+    return namespace(neighbour).asarray(values, device=compat.device(neighbour))
+
+
+def empty(shape: tuple[int, ...], like: Array) -> Array:
+    return namespace(like).empty(shape, dtype=like.dtype, device=compat.device(like))
+
+
+def positions(count: int, neighbour: Array) -> Array:
+    return namespace(neighbour).arange(count, device=compat.device(neighbour))
+
+
+def contiguous(array: Array) -> Array:
+    """Lay an array out by rows, where the library shows its layout."""
+    return np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array
+
+
+def slices(total: int, step: int) -> list[slice]:
+    """Cut `range(total)` into the fewest nearly equal parts of at most `step`."""
+    parts = -(-total // max(step, 1))
+    return [slice(total * i // parts, total * (i + 1) // parts) for i in range(parts)]
+
+
+def pick(array: Array, index: Index) -> Array:
+    """Select along axis 1 of a (g, n, ...) array: by slice, by (r,) positions or by (g, r) positions."""
+    if isinstance(index, slice):
+        return array[:, index, ...]
+    xp = namespace(array)
+    if index.ndim == 1:
+        return xp.take(array, index, axis=1)
+    groups, rows, *rest = array.shape
+    if groups > 1:
+        index = index + rows * positions(groups, index)[:, None]
+    # One flat take is several times faster than take_along_axis.
+    taken = xp.take(xp.reshape(array, (groups * rows, *rest)), xp.reshape(index, (-1,)), axis=0)
+    return xp.reshape(taken, (*index.shape, *rest))
+
+
+def argsort(array: Array) -> Array:
+    """Order the last axis, ties in any order."""
+    return namespace(array).argsort(array, axis=-1, stable=False)
+
+
+def unsort(array: Array, order: Array) -> Array:
+    """Undo ``pick(array, order)`` for a (g, n) permutation."""
+    if not isinstance(array, np.ndarray):
+        return pick(array, argsort(order))
+    restored = np.empty_like(array)
+    for_each_group = np.arange(len(order))[:, None]
+    restored[for_each_group, order] = array
+    return restored
+
+
+def search(ordered: Array, values: Array, side: Any = "left") -> Array:
+    """Find (g, m) values in (g, n) sorted rows."""
+    xp = namespace(ordered)
+    if ordered.shape[0] == 1:
+        return xp.searchsorted(ordered[0, :], values[0, :], side=side)[None, :]
+    if xp is np and values.shape[1] >= 16:
+        return np.stack([row.searchsorted(some, side) for row, some in zip(ordered, values, strict=True)])
+    return xpx.searchsorted(ordered, values, side=side, xp=xp)
+
+
+def matmul_into(out: Array, index: tuple[Any, ...], left: Array, right: Array) -> None:
+    """Set ``out[index] = left @ right``."""
+    if isinstance(out, np.ndarray):
+        np.matmul(left, right, out=out[index])
+    else:
+        out[index] = left @ right

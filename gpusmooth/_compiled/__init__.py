@@ -1,0 +1,1 @@
+"""Scalar loops for one predictor, and their launcher."""

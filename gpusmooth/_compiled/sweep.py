@@ -1,0 +1,171 @@
+"""The running sums of `_core.running` as scalar loops, and the CPU's entry point."""
+
+import math
+from typing import Any
+
+from .._core.running import FEWEST_TARGETS, GROUP_WIDTH, RUNNING_ROWS, taylor_coefficient
+from .._core.solve import least_pivot
+from .window import DEGREE, UNSIGNED, WEIGHTED, WINDOW, fit_targets, locate, solve
+
+RUNNING: Any = None
+TAYLOR: Any = None
+POWERS: Any = None  # the length of the kernel's polynomial
+
+# Where things are kept in a target's row of the scratch array.
+SCALE, REACH, SUMMED, MOMENTS, SIDES, SCRATCH_WIDTH = 0, 1, 2, 3, 8, 11
+# The running sums of w·tᵏ, then those of w·y·tᵏ, then the kernel's coefficients.
+WITH_Y, COEFFICIENTS, SUMS_LENGTH = 16, 32, 48
+
+
+def add_row(sums: Any, t: Any, weight: Any, value: Any) -> Any:
+    power = weight
+    for k in range(POWERS + 2 * DEGREE):
+        sums[k] += power
+        if k < POWERS + DEGREE:
+            sums[WITH_Y + k] += power * value
+        power *= t
+
+
+def sweep(
+    x: Any, y: Any, w: Any, count: Any, at: Any, first: Any, last: Any,
+    row: Any, step: Any, centre: Any, unit: Any, scratch: Any, sums: Any,
+) -> Any:  # fmt: skip
+    """Add one side's moments for a group of targets. `row` is the first on that side of all of them."""
+    for k in range(COEFFICIENTS):
+        sums[k] = 0.0
+    near = row
+    far = row
+    summed = 0.0
+    for done in range(last - first):
+        i = UNSIGNED(done if step > 0 else last - first - 1 - done)
+        target = at[UNSIGNED(first) + i]
+        reach = scratch[i, REACH]
+        while far >= 0 and far < count and step * (x[UNSIGNED(far)] - target) <= reach:
+            weight = w[UNSIGNED(far)] if WEIGHTED else 1.0
+            summed += weight
+            add_row(sums, (x[UNSIGNED(far)] - centre) * unit, weight, y[UNSIGNED(far)])
+            far += step
+        # Rows at the target count as its right side.
+        while near >= 0 and near < count and (x[UNSIGNED(near)] < target) == (step > 0):
+            weight = w[UNSIGNED(near)] if WEIGHTED else 1.0
+            add_row(sums, (x[UNSIGNED(near)] - centre) * unit, -weight, y[UNSIGNED(near)])
+            near += step
+
+        scale = step * scratch[i, SCALE]
+        start = (centre - target) * scale
+        stride = scale / unit
+        power = 1.0
+        for k in range(POWERS):
+            sums[COEFFICIENTS + k] = taylor_coefficient(TAYLOR, k, start) * power
+            power *= stride
+        scratch[i, SUMMED] += summed
+        for p in range(2 * DEGREE + 1):
+            total = 0.0
+            for k in range(POWERS):
+                total += sums[COEFFICIENTS + k] * sums[k + p]
+            scratch[i, MOMENTS + p] += total
+        for p in range(DEGREE + 1):
+            total = 0.0
+            for k in range(POWERS):
+                total += sums[COEFFICIENTS + k] * sums[WITH_Y + k + p]
+            scratch[i, SIDES + p] += total
+
+
+def fit_running(
+    x: Any, y: Any, w: Any, count: Any, q: Any, width: Any,
+    at: Any, values: Any, slopes: Any, first: Any, end: Any, scratch: Any, sums: Any,
+) -> Any:  # fmt: skip
+    """Fit the targets that running sums serve well, and mark the rest with NaN for direct sums."""
+    start = 0
+    middle = 0
+    while first < end:
+        last = first
+        limit = math.inf
+        leftmost = 0
+        while last < min(end, first + scratch.shape[0]) and at[UNSIGNED(last)] <= limit:
+            target = at[UNSIGNED(last)]
+            start, middle, h, nearest = locate(x, count, q, width, target, start, middle)
+            scale, reach, _ = WINDOW(h, nearest, abs(target))
+            if last == first:
+                limit = target + GROUP_WIDTH * reach
+                leftmost = middle
+            i = UNSIGNED(last - first)
+            for k in range(SCRATCH_WIDTH):
+                scratch[i, k] = 0.0
+            scratch[i, SCALE] = scale
+            # A window of ties at its rim has no polynomial, and must bring no rows into the sums.
+            scratch[i, REACH] = reach if scale > 0.0 else -1.0
+            values[UNSIGNED(last)] = math.nan
+            last += 1
+
+        reach = (limit - at[first]) / GROUP_WIDTH
+        if last - first >= FEWEST_TARGETS and reach > 0.0 and is_wide(x, count, leftmost, at[first], reach):
+            centre = 0.5 * (at[first] + at[last - 1])
+            unit = 1.0 / reach
+            for step in range(1, -2, -2):
+                row = leftmost if step > 0 else middle - 1
+                sweep(x, y, w, count, at, first, last, row, step, centre, unit, scratch, sums)
+            for j in range(UNSIGNED(first), UNSIGNED(last)):
+                s = scratch[j - UNSIGNED(first)]
+                value, slope, pivot1, pivot2 = solve(
+                    s[MOMENTS], s[MOMENTS + 1], s[MOMENTS + 2], s[MOMENTS + 3], s[MOMENTS + 4],
+                    s[SIDES], s[SIDES + 1], s[SIDES + 2], (at[j] - centre) * unit,
+                )  # fmt: skip
+                least = least_pivot(s[SUMMED], s[SUMMED])
+                if s[SCALE] > 0.0 and s[MOMENTS] > least and pivot1 > least and pivot2 > least:
+                    values[j] = value
+                    if slopes.size:
+                        slopes[j] = slope * unit
+        first = last
+
+
+def is_wide(x: Any, count: Any, middle: Any, target: Any, reach: Any) -> Any:
+    """Whether one side of a window alone has half the rows from which running sums pay."""
+    below = middle - RUNNING_ROWS // 2
+    above = middle + RUNNING_ROWS // 2
+    return (below >= 0 and x[below] >= target - reach) or (above < count and x[above] <= target + reach)
+
+
+def fit_features(
+    x: Any, y: Any, w: Any, prior: Any, count: Any, q: Any, width: Any,
+    at: Any, values: Any, slopes: Any, first: Any, last: Any, scratch: Any, sums: Any,
+) -> Any:  # fmt: skip
+    """Fit the (g, n) features at targets `first` to `last`. Arrays of one row serve all features."""
+    for f in range(y.shape[0]):
+        xs = x[min(f, x.shape[0] - 1)]
+        targets = at[min(f, at.shape[0] - 1)]
+        ws = w[min(f, w.shape[0] - 1)]
+        priors = prior[min(f, prior.shape[0] - 1)]
+        if RUNNING:
+            fit_running(
+                xs,
+                y[f],
+                ws,
+                count[f],
+                q[f],
+                width[f],
+                targets,
+                values[f],
+                slopes[f],
+                first,
+                last,
+                scratch,
+                sums,
+            )
+        fit_targets(
+            xs,
+            y[f],
+            ws,
+            priors,
+            count[f],
+            q[f],
+            width[f],
+            targets,
+            values[f],
+            slopes[f],
+            first,
+            last,
+            0,
+            0,
+            RUNNING,
+        )

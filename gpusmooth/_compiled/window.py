@@ -1,0 +1,249 @@
+"""Direct sums over each window, in the subset of Python that both numba and CuPy's JIT accept.
+
+`specialise` compiles these functions with the capitalised names below bound to one method's values.
+"""
+
+import math
+from typing import Any
+
+from .._core.basis import IDENTIFIED_SHARE, SPREAD_SHARE
+from .._core.kernels import gaussian_exponent
+from .._core.solve import least_pivot
+
+DEGREE: Any = None
+ADAPTIVE: Any = None
+GAUSSIAN: Any = None
+ONLY_NEIGHBORS: Any = None  # the kernel gives no weight beyond the q nearest rows, ties aside
+WEIGHTED: Any = None
+PROFILE: Any = None
+WINDOW: Any = None
+UNSIGNED: Any = None  # casts an index, since a loop that must allow for negative ones is not vectorised
+
+
+def choose(condition: Any, yes: Any, no: Any) -> Any:
+    return yes if condition else no
+
+
+def exponential(z: Any) -> Any:
+    """exp(z) for −40 < z ≤ 0, to 1e-13. Unlike the library's, it vectorises."""
+    z = z * (1.0 / 128.0)
+    power = 1.0 + z * (1.0 / 12.0)
+    for order in range(11):
+        power = 1.0 + z * power * (1.0 / (11 - order))
+    for _ in range(7):
+        power = power * power
+    return power
+
+
+def kernel_weight(distance: Any, nearest: Any, scale: Any, reach: Any) -> Any:
+    weight = (
+        exponential(gaussian_exponent(distance, nearest, scale)) if GAUSSIAN else PROFILE(distance * scale)
+    )
+    return weight if distance <= reach else 0.0
+
+
+def seek(x: Any, count: Any, value: Any, row: Any) -> Any:
+    """The first row at or above `value`, found by walking from `row`."""
+    while row < count and x[UNSIGNED(row)] < value:
+        row += 1
+    while row > 0 and x[UNSIGNED(row - 1)] >= value:
+        row -= 1
+    return row
+
+
+def locate(x: Any, count: Any, q: Any, width: Any, at: Any, start: Any, middle: Any) -> Any:
+    """Advance the first of the q nearest rows, and the first row at or above the target.
+
+    Also return the bandwidth and the distance to the nearest row. `width` is the bandwidth,
+    or if that adapts, its ratio to the distance of the q-th row.
+    """
+    h = width
+    if ADAPTIVE:
+        while start < count - q and 0.5 * x[UNSIGNED(start)] + 0.5 * x[UNSIGNED(start + q)] < at:
+            start += 1
+        h = width * max(at - x[UNSIGNED(start)], x[UNSIGNED(start + q - 1)] - at)
+    while middle < count and x[UNSIGNED(middle)] < at:
+        middle += 1
+    nearest = min(abs(x[UNSIGNED(min(middle, count - 1))] - at), abs(x[UNSIGNED(max(middle - 1, 0))] - at))
+    return start, middle, h, nearest
+
+
+def solve(m0: Any, m1: Any, m2: Any, m3: Any, m4: Any, r0: Any, r1: Any, r2: Any, t: Any) -> Any:
+    """The value and slope at t, and the pivots after m0, from the moments of t and of t and y."""
+    inverse = 1.0 / m0
+    value = r0 * inverse
+    slope = 0.0
+    pivot1 = math.inf
+    pivot2 = math.inf
+    if DEGREE >= 1:
+        mean = m1 * inverse
+        pivot1 = m2 - mean * m1
+        inverse1 = 1.0 / pivot1
+        slope = (r1 - mean * r0) * inverse1
+        value += slope * (t - mean)
+        if DEGREE == 2:
+            square = m2 * inverse
+            cross = m3 - square * m1
+            lean = cross * inverse1
+            pivot2 = m4 - square * m2 - lean * cross
+            curve = (r2 - square * r0 - cross * slope) / pivot2
+            value += curve * (t * t - square - lean * (t - mean))
+            slope += curve * (2.0 * t - lean)
+    return value, slope, pivot1, pivot2
+
+
+def fit_by_moments(
+    x: Any, y: Any, w: Any, low: Any, high: Any, at: Any, nearest: Any, scale: Any, reach: Any
+) -> Any:
+    """One pass over a window. Return value, slope and whether they can be trusted."""
+    centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])
+    unit = 1.0 / reach
+    m0 = 0.0
+    m1 = 0.0
+    m2 = 0.0
+    m3 = 0.0
+    m4 = 0.0
+    r0 = 0.0
+    r1 = 0.0
+    r2 = 0.0
+    for row in range(UNSIGNED(low), UNSIGNED(high)):
+        weight = kernel_weight(abs(x[row] - at), nearest, scale, reach)
+        if WEIGHTED:
+            weight *= w[row]
+        m0 += weight
+        r0 += weight * y[row]
+        if DEGREE >= 1:
+            t = (x[row] - centre) * unit
+            first = weight * t
+            m1 += first
+            m2 += first * t
+            r1 += first * y[row]
+            if DEGREE == 2:
+                second = first * t
+                m3 += second * t
+                m4 += second * (t * t)
+                r2 += second * y[row]
+    value, slope, pivot1, pivot2 = solve(m0, m1, m2, m3, m4, r0, r1, r2, (at - centre) * unit)
+    sound = m0 > 0.0 and pivot1 > least_pivot(m2, m0) and pivot2 > least_pivot(m4, m0)
+    return value, slope * unit, sound
+
+
+def fit_carefully(
+    x: Any, y: Any, w: Any, low: Any, high: Any, at: Any, nearest: Any, scale: Any, reach: Any, blur: Any
+) -> Any:
+    """Orthogonalise the terms over the rows and drop the unidentified, as `_core.basis` does.
+
+    Each sweep sums what the previous one left over. Return value, slope and total weight.
+    """
+    origin = x[UNSIGNED(low)]
+    extent = x[UNSIGNED(high - 1)] - origin
+    unit = 1.0 / extent if extent > 0.0 else 0.0
+    total = 0.0
+    level = 0.0
+    slope = 0.0
+    curve = 0.0
+    mean = 0.0
+    rest = 0.0  # of the mean, below its rounding
+    square = 0.0
+    lean = 0.0
+    varies = False
+    for sweep in range(2 * DEGREE + 1):
+        total = 0.0
+        sum_v = 0.0
+        sum_vv = 0.0
+        sum_p = 0.0
+        sum_pv = 0.0
+        sum_pp = 0.0
+        sum_v4 = 0.0
+        sum_r = 0.0
+        sum_rv = 0.0
+        sum_rp = 0.0
+        for row in range(UNSIGNED(low), UNSIGNED(high)):
+            weight = kernel_weight(abs(x[row] - at), nearest, scale, reach)
+            if WEIGHTED:
+                weight *= w[row]
+            v = centred((x[row] - origin) * unit, mean, rest)
+            p = v * v - square - lean * v
+            residual = weight * (y[row] - level - slope * v)
+            total += weight
+            sum_v += weight * v
+            sum_vv += weight * v * v
+            sum_r += residual
+            sum_rv += residual * v
+            if DEGREE == 2:
+                sum_p += weight * p
+                sum_pv += weight * p * v
+                sum_pp += weight * p * p
+                sum_v4 += weight * v * v * v * v
+                sum_rp += residual * p
+        if total <= 0.0:
+            return math.nan, math.nan, total
+        level += sum_r / total
+        if sweep == 0:
+            mean = sum_v / total
+        elif sweep == 1:
+            rest = sum_v / total
+        else:
+            if sweep == 2:
+                floor = SPREAD_SHARE * abs((at - origin) * unit - mean) + blur * unit
+                varies = sum_vv > total * floor * floor
+            if varies:
+                slope += sum_rv / sum_vv
+                if sweep == 4 and sum_pp > IDENTIFIED_SHARE * sum_v4:
+                    curve = sum_rp / sum_pp
+                elif DEGREE == 2:
+                    square += sum_p / total
+                    lean += sum_pv / sum_vv
+    v = centred((at - origin) * unit, mean, rest)
+    value = level + slope * v + curve * (v * v - square - lean * v)
+    return value, (slope + curve * (2.0 * v - lean)) * unit, total
+
+
+def centred(t: Any, mean: Any, rest: Any) -> Any:
+    """Compiled without reordering, which would add `rest` to `mean` first and lose it."""
+    return (t - mean) - rest
+
+
+def fit_targets(
+    x: Any, y: Any, w: Any, prior: Any, count: Any, q: Any, width: Any,
+    at: Any, values: Any, slopes: Any, first: Any, last: Any, start: Any, middle: Any, pending: Any,
+) -> Any:  # fmt: skip
+    """Fit one feature at sorted targets; if `pending`, only at those whose value is NaN.
+
+    `w` is `prior` times the robust weights. `start` and `middle` are as in `locate`, or earlier.
+    """
+    low = start
+    high = middle
+    previous = math.nan
+    value = math.nan
+    slope = math.nan
+    for i in range(UNSIGNED(first), UNSIGNED(last)):
+        if pending and values[i] == values[i]:
+            continue
+        target = at[i]
+        if target != previous:
+            previous = target
+            start, middle, h, nearest = locate(x, count, q, width, target, start, middle)
+            scale, reach, blur = WINDOW(h, nearest, abs(target))
+            if ONLY_NEIGHBORS and scale > 0.0:
+                low = start
+                high = start + q
+            else:
+                # The margin keeps rounding from cutting off a row that has weight.
+                margin = 1e-9 * reach + 1e-15 * abs(target) + 1e-300
+                low = min(seek(x, count, target - reach - margin, low), count - 1)
+                high = max(seek(x, count, target + reach + margin, high), low + 1)
+            value, slope, sound = fit_by_moments(x, y, w, low, high, target, nearest, scale, reach)
+            attempt = 0
+            while not sound and attempt < 2:
+                # A window that the robust weights empty is fitted without them.
+                weights = w if attempt == 0 else prior
+                value, slope, total = fit_carefully(
+                    x, y, weights, low, high, target, nearest, scale, reach, blur
+                )
+                sound = total > 0.0
+                attempt += 1
+        values[i] = value
+        if slopes.size:
+            slopes[i] = slope
+    return start, middle

@@ -1,0 +1,1 @@
+"""The scattered-data pipeline: neighbourhoods, weights, moments, solve, robustness."""

@@ -1,0 +1,85 @@
+"""R's default surface: exact fits at the vertices of a median-split tree, cubics between them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .._backend.arrays import Array, beside, namespace, pick, search, to_host
+from .engine import Engine, Fit, Job
+from .sample import Sample
+
+# A cell is split while it holds more than this share of a window's rows.
+CELL = 0.2
+# The tree's box reaches past the data by this share of their range.
+MARGIN = 0.005
+
+
+class InterpolatingEngine:
+    def __init__(self, job: Job, exact: Callable[[Job], Engine]) -> None:
+        xp, (at,) = job.place.xp, job.at
+        vertices = _with_outliers(_tree_vertices(job.sample, job.method.neighbors), at)
+        self._exact = exact(replace(job, at=(vertices,), slopes=True))
+        self._cell = xp.minimum(search(vertices, at, "right"), vertices.shape[1] - 1) - 1
+        width = vertices[:, 1:] - vertices[:, :-1]
+        self._width = width[..., None]
+        unit = xp.where(width > 0, 1.0 / width, 0.0)
+        self._u = ((at - pick(vertices, self._cell)) * pick(unit, self._cell))[..., None]
+
+    def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
+        values, slopes, doubtful = self._exact.fit(y, prior, robust)
+        assert slopes is not None
+        xp = namespace(values)
+        width, u = (xp.astype(array, y.dtype, copy=False) for array in (self._width, self._u))
+        rise = values[:, 1:, :] - values[:, :-1, :]
+        left, right = slopes[:, :-1, :] * width, slopes[:, 1:, :] * width
+        blend = pick(left + right - 2.0 * rise, self._cell)
+        for coefficient in (3.0 * rise - 2.0 * left - right, left, values[:, :-1, :]):
+            blend *= u
+            blend += pick(coefficient, self._cell)
+        return Fit(blend, None, doubtful)
+
+
+def _tree_vertices(sample: Sample, neighbors: int | None) -> Array:
+    """The sorted (g, v) vertices, the last one repeated where a tree has fewer. Built level by level."""
+    (x,) = sample.x
+    xp = namespace(x)
+    low, high = sample.bounds(0)
+    margin = MARGIN * (high - low)
+    top = high + margin
+    window = sample.count * sample.span if neighbors is None else sample.neighbors
+    most = sample.column(np.maximum(np.floor(window * CELL), 1).astype(np.int64))
+    # Cells hold the rows from `first` to `last`, inclusive.
+    last = beside(sample.count[:, None] - 1, x)
+    first = xp.zeros_like(last)
+    vertices = [low - margin, top]
+    while True:
+        splits = (last - first >= most) & (pick(x, first) < pick(x, last))
+        most_splits = int(to_host(xp.max(xp.sum(xp.astype(splits, xp.int64), axis=1))))
+        if most_splits == 0:
+            return xp.sort(xp.concat(vertices, axis=1), axis=1)
+        live = xp.argsort(xp.astype(~splits, xp.uint8), axis=1)[:, :most_splits]
+        splits, first, last = pick(splits, live), pick(first, live), pick(last, live)
+        middle = (first + last) // 2
+        # Tied rows stay together: the cut moves to the nearer end of their run.
+        tied = pick(x, middle)
+        below, above = search(x, tied) - 1, search(x, tied, "right") - 1
+        upward = (above < last) & ((above - middle <= middle - below) | (below < first))
+        cut = xp.where(splits, xp.where(upward, above, below), first)
+        after = xp.where(splits, cut + 1, first)
+        vertices.append(xp.where(splits, 0.5 * pick(x, cut) + 0.5 * pick(x, after), top))
+        first, last = (
+            xp.concat([first, after], axis=1),
+            xp.concat([cut, xp.where(splits, last, first)], axis=1),
+        )
+
+
+def _with_outliers(vertices: Array, at: Array) -> Array:
+    """Make targets outside the tree's box vertices too, so that they get their exact fit."""
+    xp = namespace(at)
+    low, high = vertices[:, :1], vertices[:, -1:]
+    counts = [xp.max(search(at, low)), at.shape[1] - xp.min(search(at, high, "right"))]
+    before, after = to_host(xp.stack(counts)).tolist()
+    beyond = xp.maximum(at[:, at.shape[1] - after :], high) if after else high
+    # The last vertex is doubled so that a target on it has a cell to start.
+    return xp.concat([xp.minimum(at[:, :before], low), vertices, beyond, beyond[:, -1:]], axis=1)

@@ -1,0 +1,77 @@
+"""Neighbourhoods for one predictor, where every window is a run of the sorted rows."""
+
+import math
+
+import numpy as np
+
+from .._backend.arrays import ALL, Array, beside, namespace, pick, positions, search, slices, to_host
+from .kernels import window_rule
+from .method import Method
+from .sample import Sample
+from .tile import Tile, TileSize, Windows
+
+# Rows this few are not worth cutting into bands.
+SHORT_ROWS = 40
+
+
+def line_windows(sample: Sample, at: Array, method: Method, at_rows: bool = False) -> Windows:
+    """The windows of (g, m) targets, found by search instead of from all distances."""
+    xp, (x,) = namespace(at), sample.x
+    if method.bandwidth is None:
+        h = _neighbor_distance(sample, at) * sample.column(sample.stretch(method))
+    else:
+        h = xp.full_like(at, method.bandwidth[0])
+    if at_rows:
+        nearest = xp.zeros_like(at)
+    else:
+        above = xp.minimum(search(x, at), x.shape[1] - 1)
+        below = xp.maximum(above - 1, 0)
+        nearest = xp.minimum(xp.abs(pick(x, above) - at), xp.abs(pick(x, below) - at))
+    window = window_rule(method.kernel, method.adaptive, xp.where, xp.hypot)
+    return Windows(nearest, *window(h, nearest, xp.abs(at)))
+
+
+def _neighbor_distance(sample: Sample, at: Array) -> Array:
+    """The q nearest rows move one to the right whenever the target passes the midpoint of x[i], x[i + q]."""
+    xp, (x,) = namespace(at), sample.x
+    rows, q = x.shape[1], sample.column(sample.neighbors)
+    if isinstance(q, int) and sample.real is None:
+        midpoints = 0.5 * x[:, : rows - q] + 0.5 * x[:, q:]
+    else:
+        beyond = positions(rows, x)[None, :] + q
+        midpoints = 0.5 * x + 0.5 * pick(x, xp.minimum(beyond, rows - 1))
+        midpoints = xp.where(beyond < sample.column(sample.count), midpoints, xp.inf)
+    start = search(midpoints, at)
+    return xp.maximum(at - pick(x, start), pick(x, start + (q - 1)) - at)
+
+
+def line_tiles(sample: Sample, at: Array, windows: Windows, size: TileSize) -> list[Tile]:
+    """Cut sorted targets into tiles, each with the band of rows that its windows cover."""
+    xp, (x,) = namespace(at), sample.x
+    (groups, rows), targets = x.shape, at.shape[1]
+    if groups * rows * targets <= min(size.overhead, size.pairs) or rows <= SHORT_ROWS:
+        return [Tile(part, ALL) for part in slices(targets, size.pairs // (groups * rows))]
+
+    # Longer tiles have fewer fixed costs, but more of their band lies outside each window.
+    step = math.sqrt(size.overhead * targets / (groups * rows))
+    step = min(8 * math.ceil(step / 8), targets)
+    count = -(-targets // step)
+    padded = xp.minimum(positions(count * step, x), targets - 1)
+    # The margin keeps rounding from cutting off a row that the weights would include.
+    reach = windows.reach * (1 + 1e-9)
+    low = xp.min(xp.reshape(pick(at - reach, padded), (groups, count, step)), axis=2)
+    high = xp.max(xp.reshape(pick(at + reach, padded), (groups, count, step)), axis=2)
+    first = search(x, low)
+    last = xp.minimum(search(x, high, "right"), sample.column(sample.count))
+    starts, widths = to_host(xp.stack([first[0, :], xp.max(last - first, axis=0)]))
+
+    tiles = []
+    for i, (start, width) in enumerate(zip(starts.tolist(), np.maximum(widths, 1).tolist(), strict=True)):
+        if groups == 1:
+            start = min(start, rows - width)
+            band = slice(start, start + width)
+        else:
+            band = xp.minimum(first[:, i : i + 1], rows - width) + beside(np.arange(width), x)
+        for part in slices(min(step, targets - i * step), size.pairs // (groups * width)):
+            tiles.append(Tile(slice(i * step + part.start, i * step + part.stop), band))
+    return tiles

@@ -1,0 +1,54 @@
+"""Bisquare weights from residuals."""
+
+import array_api_extra as xpx
+import numpy as np
+
+from .._backend.arrays import Array, namespace
+from .sample import Sample
+
+MEDIANS = 6.0
+MEAN_SHARE = 1e-7
+# Residuals below this share of the data are our own rounding. In exact arithmetic they are 0.
+ARITHMETIC_SHARE = 1e-10
+
+
+def rounding_level(sample: Sample, centred: Array, centre: Array, precision: float) -> Array:
+    """The (g, 1, k) residual size that rounding, ours or the input's, would explain."""
+    xp = namespace(centred)
+    return ARITHMETIC_SHARE * _mean(sample, xp.abs(centred)) + 4 * precision * xp.abs(centre)
+
+
+def robust_weights(sample: Sample, residuals: Array, rounding: Array) -> Array:
+    """Weights for (g, n, k) residuals."""
+    xp = namespace(residuals)
+    size = xp.abs(residuals)
+    cutoff = xp.maximum(MEDIANS * _median(sample, size), MEAN_SHARE * _mean(sample, size))
+    cutoff = xp.maximum(cutoff, rounding)
+    size *= xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
+    size *= size
+    weights = xp.maximum(1.0 - size, 0.0)
+    weights *= weights
+    return weights
+
+
+def _mean(sample: Sample, size: Array) -> Array:
+    xp = namespace(size)
+    if sample.real is None:
+        return xp.mean(size, axis=1, keepdims=True)
+    total = xp.sum(xp.where(sample.real, size[..., 0], 0.0), axis=1, keepdims=True)
+    return (total / sample.column(sample.count.astype(np.float64)))[..., None]
+
+
+def _median(sample: Sample, size: Array) -> Array:
+    xp = namespace(size)
+    if sample.real is not None:
+        ordered = xp.sort(xp.where(sample.real, size[..., 0], xp.inf), axis=1, stable=False)
+        middle = sample.row(ordered, (sample.count - 1) // 2) + sample.row(ordered, sample.count // 2)
+        return 0.5 * middle[..., None]
+    groups, rows, columns = size.shape
+    # Flattening makes each feature contiguous, which selection needs to be fast.
+    by_feature = xp.reshape(xp.reshape(size.mT, (-1,)), (groups, columns, rows))
+    parted = xpx.partition(by_feature, rows // 2, axis=-1, xp=xp)
+    upper = parted[..., rows // 2]
+    lower = upper if rows % 2 else xp.max(parted[..., : rows // 2], axis=-1)
+    return (0.5 * (lower + upper))[:, None, :]

@@ -1,0 +1,82 @@
+"""The rows that a batch of fits can use.
+
+Throughout the core, arrays have a leading axis of g geometries, each with k columns of y.
+Features that share their rows are g = 1 with k of them; features with their own have k = 1.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._backend.arrays import Array, beside, namespace, pick, positions
+from .method import Method
+
+Points: TypeAlias = tuple[Array, ...]  # one (g, n) array per predictor
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Present rows come first, sorted if there is one predictor. Padding repeats the last x."""
+
+    x: Points
+    weights: Array | None  # (g, n), at most 1, and 0 on padding
+    count: Array  # (g,) on the host: the rows before the padding, at least 1
+    span: Array  # (g,) on the host
+    neighbors: Array  # (g,) on the host
+    real: Array | None = None  # (g, n), False on padding; None if there is none
+
+    def column(self, values: Array) -> Any:
+        """Make (g,) host values broadcast against (g, n) arrays."""
+        return values.item() if values.size == 1 else beside(values[:, None], self.x[0])
+
+    def row(self, array: Array, index: Array) -> Array:
+        """Take one row per geometry, by (g,) host positions, from a (g, n, ...) array."""
+        return pick(array, beside(index[:, None], array))
+
+    def stretch(self, method: Method) -> Array:
+        """The (g,) factor from the q-th distance to the kernel's unit."""
+        return np.sqrt(np.maximum(self.span, 1.0)) * method.sigma_ratio
+
+    def bounds(self, predictor: int) -> tuple[Array, Array]:
+        x = self.x[predictor]
+        if len(self.x) == 1:
+            return x[:, :1], x[:, -1:]
+        xp = namespace(x)
+        return xp.min(x, axis=1, keepdims=True), xp.max(x, axis=1, keepdims=True)
+
+
+def full_sample(x: Points, weights: Array | None, span: Array, method: Method) -> Sample:
+    """A sample in which every row is present."""
+    count = np.full(x[0].shape[0], x[0].shape[1])
+    return Sample(x, relative(weights), count, span, method.neighbor_counts(count, span))
+
+
+def compact(
+    x: Points, weights: Array | None, present: Array, count: Array, span: Array, method: Method
+) -> tuple[Sample, Array]:
+    """Move each geometry's present rows to the front. Also return where they came from."""
+    xp = namespace(present)
+    order = xp.argsort(xp.astype(~present, xp.uint8), axis=1, stable=True)
+    width = max(int(count.max()), 1)
+    if count.min() == width:
+        order = order[:, :width]
+        x = tuple(pick(axis, order) for axis in x)
+        return full_sample(x, None if weights is None else pick(weights, order), span, method), order
+    counts = beside(count[:, None], present)
+    real = positions(width, present) < counts
+    order = xp.where(real, order[:, :width], pick(order, xp.maximum(counts - 1, 0)))
+    # A feature without data keeps one row of weight 0, at a finite place, and so gives 0/0.
+    x = tuple(xp.where(counts > 0, pick(axis, order), 0.0) for axis in x)
+    weights = xp.astype(real, xp.float64) if weights is None else xp.where(real, pick(weights, order), 0.0)
+    count = np.maximum(count, 1)
+    return Sample(x, relative(weights), count, span, method.neighbor_counts(count, span), real), order
+
+
+def relative(weights: Array | None) -> Array | None:
+    """Scale weights to a maximum of 1 along the rows, so that their unit cannot overflow a sum."""
+    if weights is None:
+        return None
+    xp = namespace(weights)
+    largest = xp.max(weights, axis=1, keepdims=True)
+    return weights / xp.where(largest > 0, largest, 1.0)

@@ -1,0 +1,61 @@
+"""Many small symmetric systems at once, by an LDLᵀ that is elementwise over the systems."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._backend.arrays import Array
+
+# A pivot below these shares of its diagonal entry and of the total weight has lost too many
+# digits to promise 1e-9. Such windows are refitted by orthogonalising the rows themselves.
+PIVOT_SHARE = 1e-4
+TOTAL_SHARE = 1e-10
+
+
+def pairs(terms: int) -> list[tuple[int, int]]:
+    """The lower triangle by columns, the order in which `Factors` takes its entries."""
+    return [(i, j) for j in range(terms) for i in range(j, terms)]
+
+
+def least_pivot(diagonal: Any, total: Any) -> Any:
+    return PIVOT_SHARE * diagonal + TOTAL_SHARE * total
+
+
+class Factors:
+    """The factors of Gram matrices whose entries are arrays of one shape."""
+
+    def __init__(self, entries: Sequence[Array], terms: int) -> None:
+        self._gram = dict(zip(pairs(terms), entries, strict=True))
+        self._lower: dict[tuple[int, int], Array] = {}
+        self.pivots: list[Array] = []
+        for i in range(terms):
+            reduced: list[Array] = []
+            for j in range(i + 1):
+                entry = self._gram[i, j]
+                for k in range(j):
+                    entry = entry - reduced[k] * self._lower[j, k]
+                reduced.append(entry)
+                if j < i:
+                    self._lower[i, j] = entry / self.pivots[j]
+            self.pivots.append(reduced[i])
+
+    def sound(self, least: float = 0.0) -> Array:
+        """Which systems can be solved accurately, and have no pivot of `least` or below."""
+        total = self.pivots[0]
+        sound = total > least
+        for i in range(1, len(self.pivots)):
+            sound &= self.pivots[i] > least_pivot(self._gram[i, i], total)
+            if least:
+                sound &= self.pivots[i] > least
+        return sound
+
+    def solve(self, right: Sequence[Array]) -> list[Array]:
+        terms = len(self.pivots)
+        solution = list(right)
+        for i in range(terms):
+            for j in range(i):
+                solution[i] = solution[i] - self._lower[i, j] * solution[j]
+        for i in reversed(range(terms)):
+            solution[i] = solution[i] / self.pivots[i]
+            for j in range(i + 1, terms):
+                solution[i] -= self._lower[j, i] * solution[j]
+        return solution

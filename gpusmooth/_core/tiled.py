@@ -1,0 +1,168 @@
+"""The general engine: tiles of the (targets × rows) matrix, in array-API code."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from .._backend.arrays import ALL, Array, beside, empty, matmul_into, pick, slices, to_host, unsort
+from .engine import Fit, Job
+from .kernels import kernel_weights
+from .line import line_tiles, line_windows
+from .operators import Weighted, moment_matrices, offsets, operator_rows
+from .solve import Factors, pairs
+from .space import distances, space_tiles, space_windows, spatial_order
+from .tile import Tile, TileSize, Windows
+
+PAIRS_IN_CACHE = 2**17
+# Starting a tile costs as much as weighing this many pairs, on the host and on a device.
+HOST_OVERHEAD, DEVICE_OVERHEAD = 30_000, 30_000_000
+# Multiplying this many columns by a weight costs as much as working the weight out.
+COLUMNS_PER_WEIGHT = 100
+# Matrix products slow down on fewer than about 32 targets, the square root of this.
+LEAST_OVERHEAD = 32**2
+TILES_AT_ONCE = 256
+# A Gaussian is cut relative to its nearest row, so a column that lacks the near rows loses digits.
+LEAST_GAUSSIAN_PIVOT = 1e-4
+
+
+class TiledEngine:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._at, self._order = job.at, None
+        sample, method, place = job.sample, job.method, job.place
+        (groups, rows), targets = sample.x[0].shape, job.at[0].shape[1]
+
+        overhead = HOST_OVERHEAD if place.on_host else DEVICE_OVERHEAD
+        overhead = max(overhead / (1 + job.columns * job.passes / COLUMNS_PER_WEIGHT), LEAST_OVERHEAD)
+        matrices = len(pairs(method.terms))
+        # A quarter of the memory each for one tile's temporaries and for what is kept of all tiles.
+        bytes_per_pair = 4 * 8 * (6 + 3 * method.predictors + 2 * method.terms + 2 * matrices)
+        in_cache = PAIRS_IN_CACHE * (1 + job.columns / 8)
+        self._size = TileSize(place.batch(bytes_per_pair, in_cache), overhead)
+        self._kept: dict[tuple[str, int], Any] = {}
+
+        self._plan: Callable[[], Iterator[Tile]]
+        if method.predictors == 1:
+            self._windows = line_windows(sample, job.at[0], method, job.at is sample.x)
+            self._plan = line_tiles(sample, job.at[0], self._windows, self._size).__iter__
+        elif groups == 1 and rows * targets > overhead:
+            x, at = (np.concatenate([to_host(axis) for axis in points]) for points in (sample.x, job.at))
+            order = spatial_order(at)
+            self._order = beside(order[None, :], job.at[0])
+            self._at = tuple(pick(axis, self._order) for axis in job.at)
+            # Planned anew for each pass: all the tiles' lists of rows together may not fit in memory.
+            self._plan = lambda: space_tiles(sample, x, at[:, order], method, self._size)
+        else:
+            self._plan = [
+                Tile(part, ALL) for part in slices(targets, self._size.pairs // (groups * rows))
+            ].__iter__
+        self._room = place.memory / 4 / (place.threads if job.columns == 1 else 1)
+
+    def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
+        doubtful = None
+        if prior is None and (robust is None or y.shape[2] == 1):
+            outputs = self._by_operators(y, None if robust is None else robust[..., 0])
+        else:
+            weights = robust if prior is None else prior if robust is None else prior * robust
+            outputs, doubtful = self._by_moments(y, weights)
+        if self._order is not None:
+            outputs = [unsort(output, self._order) for output in outputs]
+        return Fit(outputs[0], outputs[1] if self._job.slopes else None, doubtful)
+
+    def _each_tile(self, work: Callable[[Tile], None]) -> None:
+        def on_device(tile: Tile) -> None:
+            if isinstance(tile.rows, np.ndarray):
+                tile = Tile(tile.targets, beside(tile.rows, self._at[0]))
+            work(tile)
+
+        tiles = self._plan()
+        while some := list(islice(tiles, TILES_AT_ONCE)):
+            self._job.place.map(on_device, some)
+
+    def _remembered(self, kind: str, tile: Tile, make: Callable[[Tile], Any], matrices: int) -> Any:
+        """Keep what later passes or columns will need again, while there is room."""
+        key = (kind, tile.targets.start)
+        if (made := self._kept.get(key)) is not None:
+            return made
+        made = make(tile)
+        (groups, rows), band = self._job.sample.x[0].shape, tile.rows
+        width = len(range(rows)[band]) if isinstance(band, slice) else band.shape[-1]
+        size = 8 * matrices * groups * (tile.targets.stop - tile.targets.start) * width
+        if self._job.columns * self._job.passes > 1 and size <= self._room and key not in self._kept:
+            self._room -= size
+            self._kept[key] = made
+        return made
+
+    def _weigh(self, tile: Tile) -> Weighted:
+        sample, method, xp = self._job.sample, self._job.method, self._job.place.xp
+        x = tuple(pick(axis, tile.rows) for axis in sample.x)
+        at = tuple(axis[:, tile.targets] for axis in self._at)
+        if method.predictors == 1:
+            distance = xp.abs(offsets(x, at)[0])
+            windows = Windows(*(field[:, tile.targets] for field in self._windows))
+        else:
+            distance = distances(offsets(x, at))
+            if sample.real is not None:
+                distance = xp.where(pick(sample.real, tile.rows)[:, None, :], distance, xp.inf)
+            windows = space_windows(sample, distance, distances(at), method)
+        weights = kernel_weights(method.kernel, distance, *(field[..., None] for field in windows[:3]))
+        if sample.weights is not None:
+            weights *= pick(sample.weights, tile.rows)[:, None, :]
+        return Weighted(weights, x, at, windows)
+
+    def _by_operators(self, y: Array, robust: Array | None) -> list[Array]:
+        """All columns of a geometry have the same weights, so the fit is one linear operator."""
+        job, xp = self._job, self._job.place.xp
+        outputs = [empty((y.shape[0], self._at[0].shape[1], y.shape[2]), y) for _ in range(1 + job.slopes)]
+
+        def build(tile: Tile) -> list[Array]:
+            reused = job.passes > 1 and job.columns == 1
+            weighted = self._remembered("weights", tile, self._weigh, 1) if reused else self._weigh(tile)
+            damping = None if robust is None else pick(robust, tile.rows)
+            operators = operator_rows(weighted, damping, job.method.degree, job.slopes)
+            return [xp.astype(operator, y.dtype, copy=False) for operator in operators]
+
+        def apply(tile: Tile) -> None:
+            reused = robust is None and job.columns > 1
+            operators = self._remembered("operators", tile, build, len(outputs)) if reused else build(tile)
+            band = pick(y, tile.rows)
+            for output, operator in zip(outputs, operators, strict=True):
+                matmul_into(output, (ALL, tile.targets, ALL), operator, band)
+
+        self._each_tile(apply)
+        return outputs
+
+    def _by_moments(self, y: Array, weights: Array) -> tuple[list[Array], Array]:
+        """The columns share their windows but not their weights: sum moments by products, then solve."""
+        job, xp, terms = self._job, self._job.place.xp, self._job.method.terms
+        targets, columns, entries = self._at[0].shape[1], y.shape[2], len(pairs(terms))
+        gram, right = empty((entries, targets, columns), y), empty((terms, targets, columns), y)
+        factors = empty((1 + job.slopes, terms, targets, 1), y)
+        weighted_y = weights * y
+
+        def build(tile: Tile) -> tuple[Array, Array]:
+            matrices, readouts = moment_matrices(self._weigh(tile), job.method.degree, job.slopes)
+            return matrices, xp.stack([xp.stack(readout) for readout in readouts])
+
+        def accumulate(tile: Tile) -> None:
+            matrices, factors[:, :, tile.targets, :] = self._remembered("moments", tile, build, entries)
+            index = (ALL, tile.targets, ALL)
+            matmul_into(gram, index, matrices, pick(weights, tile.rows))
+            matmul_into(right, index, matrices[:terms, ...], pick(weighted_y, tile.rows))
+
+        self._each_tile(accumulate)
+        systems = Factors([gram[i, ...] for i in range(entries)], terms)
+        coefficients = systems.solve([right[i, ...] for i in range(terms)])
+        outputs = []
+        for readout in xp.unstack(factors):
+            output = coefficients[0] * readout[0, ...]
+            for i in range(1, terms):
+                output += coefficients[i] * readout[i, ...]
+            outputs.append(output[None, ...])
+
+        sound = systems.sound(0.0 if job.method.kernel.compact else LEAST_GAUSSIAN_PIVOT)
+        if not job.method.adaptive and job.method.kernel.compact:
+            sound |= ~(gram[0, ...] > 0)  # an empty window is rightly NaN
+        return outputs, ~xp.all(sound, axis=0)

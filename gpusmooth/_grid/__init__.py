@@ -1,0 +1,1 @@
+"""Separable Gaussian filtering as banded matrix products."""

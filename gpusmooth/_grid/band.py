@@ -1,0 +1,113 @@
+"""One axis of a Gaussian filter as a banded matrix, with the edge rule folded in."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backend.arrays import Array, Index
+
+MODES = ("renormalize", "reflect", "nearest", "mirror", "wrap", "constant")
+MOST_RADIUS = 10_000_000
+
+
+class Piece(NamedTuple):
+    """``output[outputs] = matrix @ source[inputs]``, counted from the start of a `Stretch`."""
+
+    outputs: slice
+    inputs: slice
+    first: int  # the first output's place on the whole axis
+
+
+class Stretch(NamedTuple):
+    source: Index  # the cells of the axis that the outputs depend on
+    pieces: list[Piece]
+    length: int
+
+
+class Band:
+    def __init__(self, cells: int, sigma: float, truncate: float | None, mode: str, single: bool) -> None:
+        self.cells, self._mode, self._sigma = cells, mode, sigma
+        self.dtype = np.float32 if single else np.float64
+        if truncate is None:
+            # From here on a weight is below the dtype's precision relative to the centre's.
+            reach = sigma * math.sqrt(-2 * math.log(np.finfo(self.dtype).eps / 2)) + 1
+        else:
+            reach = sigma * truncate + 0.5
+        if mode != "renormalize" and reach > MOST_RADIUS:
+            raise ValueError(
+                f"a sigma of {sigma:g} cells reaches further than the {MOST_RADIUS:,} cells that "
+                f"mode={mode!r} supports; check spacing, or use mode='renormalize'"
+            )
+        self._full_radius = int(min(reach, cells - 1) if mode == "renormalize" else reach)
+        self.radius = min(self._full_radius, cells // 2 if mode == "wrap" else cells - (mode != "reflect"))
+        # Longer pieces multiply more zeros; shorter ones make less efficient products.
+        self.step = 16 if self.radius < 12 else 32 if self.radius < 100 else 64
+
+    @cached_property
+    def _taps(self) -> Array:
+        """The weights at −radius … radius. Those further out are moved to where the edge rule sends them."""
+        offsets = np.arange(-self._full_radius, self._full_radius + 1)
+        taps = np.exp(-0.5 * (offsets / self._sigma) ** 2)
+        taps /= taps.sum()
+        period = {"wrap": self.cells, "reflect": 2 * self.cells, "mirror": max(2 * self.cells - 2, 1)}
+        if self.radius == self._full_radius:
+            return taps
+        if self._mode in period:
+            return np.bincount((offsets + self.radius) % period[self._mode], taps, 2 * self.radius + 1)
+        if self._mode == "nearest":
+            return np.bincount(np.clip(offsets, -self.radius, self.radius) + self.radius, taps)
+        return taps[np.abs(offsets) <= self.radius]
+
+    def _reach(self, first: int, last: int) -> tuple[int, int]:
+        low, high = first - self.radius, last + self.radius
+        return (low, high) if self._mode == "wrap" else (max(low, 0), min(high, self.cells))
+
+    def stretch(self, part: slice) -> Stretch:
+        low, high = self._reach(part.start, part.stop)
+        source = slice(low, high) if low >= 0 and high <= self.cells else np.arange(low, high) % self.cells
+        pieces = []
+        for first in range(part.start, part.stop, self.step):
+            last = min(first + self.step, part.stop)
+            start, stop = self._reach(first, last)
+            pieces.append(
+                Piece(slice(first - part.start, last - part.start), slice(start - low, stop - low), first)
+            )
+        return Stretch(source, pieces, part.stop - part.start)
+
+    def key(self, piece: Piece) -> tuple[int, int]:
+        """Equal for pieces with the same matrix: those of one length that touch no edge."""
+        length = piece.outputs.stop - piece.outputs.start
+        inner = piece.inputs.stop - piece.inputs.start == length + 2 * self.radius
+        return (-1 if inner else piece.first, length)
+
+    def matrix(self, piece: Piece) -> Array:
+        length = piece.outputs.stop - piece.outputs.start
+        width = length + 2 * self.radius
+        padded = np.concatenate([np.zeros(length - 1), self._taps, np.zeros(length - 1)])
+        unfolded = np.lib.stride_tricks.sliding_window_view(padded, width)[::-1]
+        low, high = self._reach(piece.first, piece.first + length)
+        cell = np.arange(width) + (piece.first - self.radius)
+        inside = (cell >= low) & (cell < high)
+        matrix = unfolded[:, inside]
+        if self._mode == "renormalize":
+            matrix /= matrix.sum(axis=1, keepdims=True)
+        elif self._mode != "constant" and not inside.all():
+            np.add.at(matrix.T, self._fold(cell[~inside]) - low, unfolded[:, ~inside].T)
+        return np.ascontiguousarray(matrix, self.dtype)
+
+    def _fold(self, cell: Array) -> Array:
+        if self._mode == "nearest":
+            return np.clip(cell, 0, self.cells - 1)
+        repeat = int(self._mode == "reflect")  # of the edge cell
+        return np.where(cell < 0, -cell - repeat, 2 * self.cells - 2 + repeat - cell)
+
+    def beyond_edges(self, part: slice) -> Array:
+        """The share of each output's weight that lies outside the grid."""
+        cell = np.arange(part.start, part.stop)
+        tail = np.concatenate([np.cumsum(self._taps[: self.radius])[::-1], [0.0]])
+        cut = 1.0 - self._taps.sum() if self.radius < self._full_radius else 0.0
+        return (
+            cut + tail[np.minimum(cell, self.radius)] + tail[np.minimum(self.cells - 1 - cell, self.radius)]
+        )

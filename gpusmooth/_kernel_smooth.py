@@ -1,0 +1,94 @@
+"""Kernel regression: local polynomials in windows of a fixed width."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ._backend.arrays import Array, to_host
+from ._core.kernels import KERNELS
+from ._core.method import Method
+from ._inputs.options import given_width, one_of, one_per, positive_numbers, whole_number
+from ._inputs.table import Table
+from ._scatter.run import smooth_table
+
+SAMPLED_ROWS = 256
+
+
+def kernel_smooth(
+    x: Any,
+    y: Any,
+    *,
+    at: Any = None,
+    bandwidth: Any = None,
+    fwhm: Any = None,
+    kernel: str = "gaussian",
+    degree: int = 0,
+    weights: Any = None,
+    axis: int = 0,
+    device: str = "auto",
+) -> Array:
+    """Smooth every feature of `y` against `x` by Nadaraya-Watson or local polynomial regression.
+
+    Missing values are treated as in `loess`. Far from all data a Gaussian fit tends to the
+    value of the nearest rows; an empty window of another kernel gives NaN.
+
+    Parameters
+    ----------
+    x : array, shape (n,) or (n, d)
+        Predictors, in any order: numbers, dates or time deltas.
+    y : array, with n samples along `axis`
+        Every other axis indexes features.
+    at : array, shape (m,) or (m, d), optional
+        Where to evaluate the fit; `x` by default.
+    bandwidth : float or time delta, or one per predictor
+        σ for the Gaussian kernel and the radius for the others, in the units of `x`.
+    fwhm : float or time delta, or one per predictor
+        The kernel's full width at half maximum, instead of `bandwidth`.
+    kernel : {"gaussian", "tricube", "epanechnikov", "uniform"}
+        How weight falls with distance.
+    degree : {0, 1, 2}
+        Degree of the local polynomial; 0 is Nadaraya-Watson.
+    weights : array, shape (n,) or that of `y`, optional
+        Prior weights, not negative.
+    axis : int
+        The axis of `y` along which the samples lie.
+    device : {"auto", "cpu", "cuda", "cuda:0", ...}
+        As in `loess`.
+
+    Returns
+    -------
+    array
+        The shape of `y` with m for n, with its array type and device. float32 stays float32.
+
+    Examples
+    --------
+    >>> kernel_smooth([0, 1, 2, 100, 101, 102], [5, 5, 5, 7, 7, 7], at=[30, 51], bandwidth=1).round(6)
+    array([5., 6.])
+    """
+    table = Table(x, y, at, weights, False, axis)
+    chosen = KERNELS[one_of(kernel, "kernel", KERNELS)]
+    name, width = given_width("bandwidth", bandwidth, fwhm)
+    widths = positive_numbers(table.ruler.length(width, name), name)
+    method = Method(
+        kernel=chosen,
+        degree=whole_number(degree, "degree", 0, 2),
+        predictors=table.predictors,
+        bandwidth=one_per(
+            widths / (chosen.fwhm if name == "fwhm" else 1.0), name, table.predictors, "predictor"
+        ),
+    )
+    return smooth_table(table, method, np.ones(table.y.count), _window_share(table, method), device)
+
+
+def _window_share(table: Table, method: Method) -> float:
+    """Roughly how many of the rows a window holds, from the interquartile ranges of a few of them."""
+    assert method.bandwidth is not None
+    step = -(-table.x.rows // SAMPLED_ROWS)
+    x = table.ruler(to_host(table.x.array[::step, ...])).reshape(-1, table.predictors)
+    x = np.sort(x[np.isfinite(x).all(axis=1)], axis=0)
+    if len(x) == 0:
+        return 1.0
+    spreads = (x[3 * len(x) // 4] - x[len(x) // 4]).tolist()
+    reaches = [method.reach * bandwidth for bandwidth in method.bandwidth]
+    return math.prod(reach / max(spread, reach) for reach, spread in zip(reaches, spreads, strict=True))

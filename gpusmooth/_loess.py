@@ -1,0 +1,134 @@
+"""LOESS: local polynomial regression over each target's nearest rows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ._backend.arrays import Array
+from ._core.kernels import KERNELS
+from ._core.method import Method
+from ._inputs.options import flag, one_of, positive_number, positive_numbers, whole_number
+from ._inputs.table import Table
+from ._scatter.run import smooth_table
+
+DEFAULT_SPAN = 0.3
+MOST_ITERATIONS = 1000
+
+
+def loess(
+    x: Any,
+    y: Any,
+    *,
+    at: Any = None,
+    span: Any = DEFAULT_SPAN,
+    neighbors: int | None = None,
+    degree: int = 1,
+    kernel: str = "tricube",
+    sigma_ratio: float = 0.4,
+    iterations: int = 0,
+    weights: Any = None,
+    normalize: bool = True,
+    extrapolate: str = "polynomial",
+    surface: str = "exact",
+    paired: bool = False,
+    axis: int = 0,
+    device: str = "auto",
+) -> Array:
+    """Smooth every feature of `y` against `x` by local polynomial regression.
+
+    NaN, ±inf, NaT, a masked cell and a zero weight all mean that the row is absent for that
+    feature. The result is that of dropping the row, and the gap gets its fitted value.
+
+    Parameters
+    ----------
+    x : array, shape (n,) or (n, d)
+        Predictors, in any order: numbers, dates or time deltas.
+    y : array, with n samples along `axis`
+        Every other axis indexes features.
+    at : array, shape (m,) or (m, d), optional
+        Where to evaluate the fit; `x` by default. With `paired`, it may also have the
+        shape of `y` with m for n.
+    span : float, or one per feature
+        The share of a feature's rows in each window. Above 1, the bandwidth grows with its root.
+    neighbors : int, optional
+        The number of rows in each window, instead of `span`.
+    degree : {0, 1, 2}
+        Degree of the local polynomial. Terms that a window cannot identify are dropped.
+    kernel : {"tricube", "epanechnikov", "uniform", "gaussian"}
+        How weight falls with distance.
+    sigma_ratio : float
+        The Gaussian kernel's σ, as a share of the bandwidth.
+    iterations : int
+        Robust refits after the first fit. 3 matches statsmodels' ``it=3`` and R's ``"symmetric"``.
+    weights : array, shape (n,) or that of `y`, optional
+        Prior weights, not negative.
+    normalize : bool
+        With several predictors, divide each by its 10% trimmed standard deviation.
+    extrapolate : {"polynomial", "constant", "nan"}
+        What a target outside a feature's range of `x` gets.
+    surface : {"exact", "interpolate"}
+        Fit at every target or, for one predictor, blend fits at a few vertices as R does by default.
+    paired : bool
+        `x` has the shape of `y`, and each feature has its own predictor.
+    axis : int
+        The axis of `y` along which the samples lie.
+    device : {"auto", "cpu", "cuda", "cuda:0", ...}
+        ``"auto"`` leaves arrays on their device, and sends large host jobs to a GPU if one is usable.
+
+    Returns
+    -------
+    array
+        The shape of `y` with m for n, with its array type and device. float32 stays float32.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = np.array([3, 0, 4, 1, 5, 2])
+    >>> y = np.array([[30, 0, 40, 10, 50, 20], [4, 1, np.nan, 2, 6, 3]]).T
+    >>> loess(x, y, at=[1.5, 4], span=1).round(6)
+    array([[15. ,  2.5],
+           [40. ,  5. ]])
+    """
+    table = Table(x, y, at, weights, flag(paired, "paired"), axis)
+    spans = positive_numbers(span, "span")
+    if neighbors is not None and (spans != DEFAULT_SPAN).any():
+        raise ValueError(
+            f"give only one of span and neighbors; got span={span!r} and neighbors={neighbors!r}"
+        )
+    sigma_ratio = positive_number(sigma_ratio, "sigma_ratio")
+    method = Method(
+        kernel=KERNELS[one_of(kernel, "kernel", KERNELS)],
+        degree=whole_number(degree, "degree", 0, 2),
+        predictors=table.predictors,
+        neighbors=None if neighbors is None else whole_number(neighbors, "neighbors", 1),
+        sigma_ratio=sigma_ratio if kernel == "gaussian" else 1.0,
+        iterations=whole_number(iterations, "iterations", 0, MOST_ITERATIONS),
+        normalize=flag(normalize, "normalize"),
+        extrapolate=one_of(extrapolate, "extrapolate", ("polynomial", "constant", "nan")),
+        interpolate=one_of(surface, "surface", ("exact", "interpolate")) == "interpolate",
+    )
+    if method.interpolate and method.predictors > 1:
+        raise ValueError(
+            f"surface='interpolate' needs one predictor, but x has {method.predictors}; use 'exact'"
+        )
+    _check_window(method, table.y.rows, float(spans.min(initial=math.inf)))
+    spans = table.per_feature(spans, "span")
+    share = float(np.sum(spans)) / max(len(spans), 1) if neighbors is None else neighbors / table.y.rows
+    return smooth_table(table, method, spans, share * method.reach**method.predictors, device)
+
+
+def _check_window(method: Method, rows: int, span: float) -> None:
+    fewest = method.fewest_neighbors
+    needs = f"degree {method.degree} with the {method.kernel.name} kernel needs {fewest} rows in a window"
+    if rows < fewest:
+        raise ValueError(f"y has {rows} rows, too few for any span: {needs}")
+    if method.neighbors is not None:
+        if method.neighbors < fewest:
+            raise ValueError(f"neighbors={method.neighbors} is too few: {needs}")
+    elif span * rows + 1e-5 < fewest:
+        scale = 10 ** (2 - math.floor(math.log10(fewest / rows)))
+        smallest = -(-fewest * scale // rows) / scale
+        raise ValueError(
+            f"span={span:g} is too small for {rows} rows: {needs}, so the smallest workable span is {smallest:g}"
+        )

@@ -1,0 +1,1 @@
+"""Running a table through the pipeline: ordering rows, grouping features, choosing engines."""

@@ -1,0 +1,35 @@
+"""Putting rows and targets in the order that the core needs."""
+
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
+from .._backend.arrays import Array, argsort, namespace, pick, to_host
+from .._core.sample import Points
+
+
+class Arranged(NamedTuple):
+    points: Points  # finite, and sorted if there is one predictor
+    order: Array | None  # (g, n): where each came from; None if none moved
+    known: Array | None  # (g, n): False where a stand-in replaces a missing point; None if none does
+
+
+def arrange(points: Points) -> Arranged:
+    xp = namespace(points[0])
+    known = reduce(and_, (xp.isfinite(axis) for axis in points))
+    complete = bool(to_host(xp.all(known)))
+    order = None
+    if len(points) == 1:
+        x = points[0] if complete else xp.where(known, points[0], xp.inf)
+        if not to_host(xp.all(x[:, :-1] <= x[:, 1:])):
+            order = argsort(x)
+            x = pick(x, order)
+        points, known = (x,), known if complete else xp.isfinite(x)
+    if complete:
+        return Arranged(points, order, None)
+
+    def stand_in(axis: Array) -> Array:
+        largest = xp.max(xp.where(known, axis, -xp.inf), axis=1, keepdims=True)
+        return xp.where(known, axis, xp.where(xp.isfinite(largest), largest, 0.0))
+
+    return Arranged(tuple(map(stand_in, points)), order, known)

@@ -1,0 +1,99 @@
+"""The one place where an engine is chosen: the one with the least estimated time.
+
+The estimates are nanoseconds on one core. Only their ratios matter, and only roughly.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from .._config import settings
+from .._core.engine import Engine, Job
+from .._core.method import Method
+from .._core.running import RUNNING_ROWS, RunningEngine
+from .._core.solve import pairs
+from .._core.tiled import TiledEngine
+
+# Jobs that the array code finishes this fast never wait for numba.
+SMALL_JOB_SECONDS = 0.02
+# Vertices of the interpolated surface per window.
+VERTICES = 10
+
+
+class Choice(NamedTuple):
+    engine: Callable[[Job], Engine]
+    seconds: float
+
+
+def compiled_engine(job: Job) -> Engine:
+    from .._compiled.engine import CompiledEngine
+
+    return CompiledEngine(job)
+
+
+@cache
+def numba_installed() -> bool:
+    return find_spec("numba") is not None
+
+
+@dataclass(frozen=True)
+class Work:
+    """The size of one feature's fit."""
+
+    method: Method
+    rows: int
+    targets: int
+    share: float  # of the rows, in a window
+    on_host: bool = True
+
+    @property
+    def window(self) -> float:
+        return min(self.share, 1.0) * self.rows
+
+    @property
+    def fits(self) -> float:
+        """Local fits over all passes."""
+        if self.method.interpolate:
+            return (1 + self.method.iterations) * min(VERTICES / self.share, self.rows)
+        return self.targets + self.method.iterations * self.rows
+
+    @property
+    def handling(self) -> float:
+        """Reading, writing, robust weights and blending."""
+        return (self.targets + self.rows * (1 + self.method.iterations)) * (2 + 8 * self.method.interpolate)
+
+    def shared_seconds(self, features: int, own_weights: bool) -> float:
+        """One geometry, and matrix products over the features."""
+        method = self.method
+        products = len(pairs(method.terms)) + method.terms if own_weights or method.iterations else 1
+        per_pair = 4 * products + 0.035 * products * features
+        return 1e-9 * (2e5 + self.fits * (self.window + 32) * per_pair + features * self.handling)
+
+    def own_windows(self, features: int) -> Choice:
+        """The best engine that treats each feature by itself."""
+        method, window = self.method, self.window
+        per_fit: dict[Callable[[Job], Engine], float] = {
+            TiledEngine: 60 * method.terms + (window + 16) * (2 + method.predictors)
+        }
+        if self.on_host and method.predictors == 1:
+            # Running sums pass over all the rows, however few the targets.
+            sparse = max(1.0, self.rows * (1 + method.iterations) / max(self.fits, 1))
+            if method.kernel.compact:
+                per_fit[RunningEngine] = (500 + 4e6 / (window + 1)) * sparse
+            compiled = settings.get().compiled
+            small = 1e-9 * features * self.fits * min(per_fit.values()) < SMALL_JOB_SECONDS
+            if compiled is True or (compiled == "auto" and not small and numba_installed()):
+                direct = 0.2 * window if method.kernel.compact else 0.8 * window
+                running = 0.2 * RUNNING_ROWS * sparse if method.kernel.compact else direct
+                per_fit = {compiled_engine: 25 + min(direct, running)}
+        engine = min(per_fit, key=per_fit.__getitem__)
+        return Choice(engine, 1e-9 * features * (self.fits * per_fit[engine] + 4 * self.handling))
+
+    def shares_windows(self, features: int, own_weights: bool, all_features: int) -> bool:
+        """Whether features with the same rows should share one geometry, in a table of `all_features`."""
+        own = self.own_windows(all_features)
+        if own.engine is TiledEngine and features == all_features:
+            return True
+        return self.shared_seconds(features, own_weights) < own.seconds * features / all_features

@@ -1,0 +1,113 @@
+"""The `xp` fixture runs a test on every array library, and `engine` on every engine."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import array_api_compat as compat
+import array_api_strict
+import numpy as np
+import pytest
+
+from gpusmooth._backend.arrays import to_host
+from gpusmooth._backend.device import why_no_gpu
+from gpusmooth._core.running import RunningEngine
+from gpusmooth._core.tiled import TiledEngine
+from gpusmooth._scatter import choose
+
+ENGINES = {
+    "shared": TiledEngine,
+    "tiled": TiledEngine,
+    "running": RunningEngine,
+    "compiled": choose.compiled_engine,
+}
+
+
+@dataclass
+class Library:
+    namespace: Any
+    device: Any
+
+    def asarray(self, value):
+        """Move a NumPy array to the library. What only NumPy can hold stays there, and all is read-only."""
+        if not isinstance(value, np.ndarray):
+            return value
+        if self.namespace is np or np.ma.isMaskedArray(value) or value.dtype.kind in "mM":
+            value = value.view()
+            value.flags.writeable = False
+            return value
+        return self.namespace.asarray(value, device=self.device, copy=True)
+
+    def call(self, function, *arrays, **options):
+        """Call with the library's arrays, check that the result is one too, and return it as NumPy."""
+        arrays = [
+            self.asarray(array if np.ma.isMaskedArray(array) else np.asarray(array)) for array in arrays
+        ]
+        result = function(*arrays, **{name: self.asarray(value) for name, value in options.items()})
+        assert type(result) is type(arrays[-1])
+        assert compat.device(result) == compat.device(arrays[-1])
+        return to_host(result)
+
+
+def library(name):
+    if name == "strict":
+        return Library(array_api_strict, array_api_strict.Device("device1"))
+    if name == "cupy":
+        if reason := why_no_gpu():
+            pytest.skip(f"no GPU: {reason}")
+        import array_api_compat.cupy as cupy
+
+        return Library(cupy, cupy.cuda.Device())
+    return Library(np, "cpu")
+
+
+@pytest.fixture(params=["numpy", "strict", "cupy"])
+def xp(request):
+    return library(request.param)
+
+
+@contextmanager
+def forced(name):
+    """Use one engine wherever it applies, whatever the size of the job."""
+    chosen = choose.Work.own_windows
+
+    def own_windows(work, features):
+        applies = (
+            work.on_host and work.method.predictors == 1 and (work.method.kernel.compact or name != "running")
+        )
+        return chosen(work, features)._replace(engine=ENGINES[name] if applies else TiledEngine)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(choose.Work, "own_windows", own_windows)
+        patch.setattr(choose.Work, "shares_windows", lambda *_: name == "shared")
+        patch.setattr("gpusmooth._scatter.run.SMALLEST_GROUP", 1)
+        yield
+
+
+@pytest.fixture(
+    params=[
+        *(f"numpy-{name}" for name in ENGINES),
+        *(f"{device}-{name}" for device in ("strict", "cupy") for name in ("shared", "tiled")),
+    ]
+)
+def engine(request):
+    """An `xp` on which one engine is forced."""
+    device, name = request.param.split("-")
+    with forced(name):
+        yield library(device)
+
+
+@pytest.fixture
+def real_data():
+    """Read one of the public data sets that developers keep beside the checkout."""
+
+    def read(name):
+        import pandas as pd
+
+        path = Path(__file__).parents[2] / "shared" / "data" / name
+        if not path.exists():
+            pytest.skip(f"{name} is not at hand")
+        return pd.read_csv(path)
+
+    return read
