@@ -81,7 +81,6 @@ def forced(name):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choose.Work, "own_windows", own_windows)
         patch.setattr(choose.Work, "shares_windows", lambda *_: name == "shared")
-        patch.setattr("gpusmooth._scatter.run.SMALLEST_GROUP", 1)
         yield
 
 

@@ -58,12 +58,17 @@ def slices(total: int, step: int) -> list[slice]:
 
 
 def pick(array: Array, index: Index) -> Array:
-    """Select along axis 1 of a (g, n, ...) array: by slice, by (r,) positions or by (g, r) positions."""
+    """Select along axis 1 of a (g, n, ...) array: by slice, by (r,) positions or by (g, r) positions.
+
+    For the last, an array with g = 1 serves every row of positions.
+    """
     if isinstance(index, slice):
         return array[:, index, ...]
     xp = namespace(array)
     if index.ndim == 1:
         return xp.take(array, index, axis=1)
+    if isinstance(array, np.ndarray) and array.strides[0] == 0:
+        array = array[:1]  # one row, broadcast
     groups, rows, *rest = array.shape
     if groups > 1:
         index = index + rows * positions(groups, index)[:, None]

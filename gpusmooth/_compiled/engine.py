@@ -9,15 +9,18 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from .._backend.arrays import Array, slices
 from .._core.engine import Fit, Job
 from .._core.running import RUNNING_ROWS
 from .specialise import Variant, specialise
-from .sweep import SCRATCH_WIDTH, SUMS_LENGTH
+from .sweep import SCRATCH_WIDTH
+from .walk import LANES_LENGTH
 
 # Only sums over rows may be reordered, which is what lets them vectorise. NaN keeps its meaning.
-REORDERED = {"fit_by_moments", "fit_carefully", "sweep"}
+REORDERED = {"moments", "fit_carefully", "sweep"}
 TARGETS_PER_THREAD = 2000
 
 
@@ -26,6 +29,17 @@ def _source_digest() -> str:
     package = Path(__file__).parents[1]
     sources = sorted([*package.glob("_compiled/*.py"), *package.glob("_core/*.py")])
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]
+
+
+def _stack_lanes(typing_context: Any) -> Any:
+    """Room on the stack. Unlike an array it overlaps no input, so the sums can stay in registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        room = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=LANES_LENGTH)
+        room.align = 64
+        return room
+
+    return numba.types.CPointer(numba.float64)(), generate
 
 
 @cache
@@ -45,7 +59,9 @@ def _loops(variant: Variant) -> Any:
             dispatcher.enable_caching()
         return dispatcher
 
-    return specialise(variant, jit, np.uint64, math.hypot)["fit_features"]
+    return specialise(variant, jit, math.hypot, UNSIGNED=np.uint64, NEW_LANES=intrinsic(_stack_lanes))[
+        "fit_features"
+    ]
 
 
 def _input(array: Array, dtype: Any = np.float64) -> Array:
@@ -87,7 +103,7 @@ class CompiledEngine:
         def run(part: slice) -> None:
             group = min(part.stop - part.start, job.place.batch(4 * 8 * SCRATCH_WIDTH, math.inf))
             scratch = np.empty((group if self._running else 0, SCRATCH_WIDTH))
-            loops(*inputs, values, slopes, part.start, part.stop, scratch, np.empty(SUMS_LENGTH))
+            loops(*inputs, values, slopes, part.start, part.stop, scratch)
 
         share = max(-(-targets // job.place.threads), TARGETS_PER_THREAD) if groups == 1 else targets
         job.place.map(run, slices(targets, share))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._core.kernels import Kernel, uniform, window_rule
 from .._core.running import taylor_table
-from . import sweep, window
+from . import sweep, walk, window
 
 
 class Variant(NamedTuple):
@@ -19,25 +19,30 @@ class Variant(NamedTuple):
     running: bool
 
 
-def specialise(variant: Variant, jit: Callable[[Any], Any], unsigned: Any, hypot: Any) -> dict[str, Any]:
-    """Return every loop and helper by name, copied into a namespace of its own and passed through `jit`."""
-    names = {**vars(window), **vars(sweep)}
-    for name, function in list(names.items()):
-        if isinstance(function, FunctionType):
-            is_loop = function.__module__ in (window.__name__, sweep.__name__)
-            names[name] = jit(FunctionType(function.__code__, names, name) if is_loop else function)
+def specialise(variant: Variant, jit: Callable[[Any], Any], hypot: Any, **provided: Any) -> dict[str, Any]:
+    """Return every loop by name, copied with its module's placeholders bound, and passed through `jit`.
+
+    `provided` binds the names that each compiler spells in its own way.
+    """
     kernel = variant.kernel
-    names.update(
-        DEGREE=variant.degree,
-        ADAPTIVE=variant.adaptive,
-        GAUSSIAN=not kernel.compact,
-        ONLY_NEIGHBORS=variant.adaptive and kernel.vanishes,
-        WEIGHTED=variant.weighted,
-        RUNNING=variant.running,
-        PROFILE=jit(kernel.profile or uniform),
-        WINDOW=jit(window_rule(kernel, variant.adaptive, names["choose"], hypot)),
-        UNSIGNED=unsigned,
-        TAYLOR=taylor_table(kernel),
-        POWERS=len(kernel.polynomial),
-    )
-    return names
+    bound = {
+        "DEGREE": variant.degree,
+        "ADAPTIVE": variant.adaptive,
+        "GAUSSIAN": not kernel.compact,
+        "WEIGHTED": variant.weighted,
+        "RUNNING": variant.running,
+        "PROFILE": jit(kernel.profile or uniform),
+        "WINDOW": jit(window_rule(kernel, variant.adaptive, jit(window.choose), hypot)),
+        "TAYLOR": taylor_table(kernel),
+        "POWERS": len(kernel.polynomial),
+        **provided,
+    }
+    compiled: dict[str, Any] = {}
+    for module in (window, sweep, walk):  # each imports only from those before it
+        names = {**vars(module), **bound}
+        for name, function in vars(module).items():
+            if isinstance(function, FunctionType):
+                if function.__module__ == module.__name__:
+                    compiled[name] = jit(FunctionType(function.__code__, names, name))
+                names[name] = compiled.get(name) or jit(function)
+    return compiled

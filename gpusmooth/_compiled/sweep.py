@@ -1,20 +1,19 @@
-"""The running sums of `_core.running` as scalar loops, and the CPU's entry point."""
+"""The running sums of `_core.running` as scalar loops."""
 
 import math
 from typing import Any
 
 from .._core.running import FEWEST_TARGETS, GROUP_WIDTH, RUNNING_ROWS, taylor_coefficient
 from .._core.solve import least_pivot
-from .window import DEGREE, UNSIGNED, WEIGHTED, WINDOW, fit_targets, locate, solve
+from .window import DEGREE, UNSIGNED, WEIGHTED, WINDOW, locate, solve
 
-RUNNING: Any = None
 TAYLOR: Any = None
 POWERS: Any = None  # the length of the kernel's polynomial
 
 # Where things are kept in a target's row of the scratch array.
 SCALE, REACH, SUMMED, MOMENTS, SIDES, SCRATCH_WIDTH = 0, 1, 2, 3, 8, 11
 # The running sums of w·tᵏ, then those of w·y·tᵏ, then the kernel's coefficients.
-WITH_Y, COEFFICIENTS, SUMS_LENGTH = 16, 32, 48
+WITH_Y, COEFFICIENTS = 16, 32
 
 
 def add_row(sums: Any, t: Any, weight: Any, value: Any) -> Any:
@@ -72,8 +71,8 @@ def sweep(
 
 
 def fit_running(
-    x: Any, y: Any, w: Any, count: Any, q: Any, width: Any,
-    at: Any, values: Any, slopes: Any, first: Any, end: Any, scratch: Any, sums: Any,
+    x: Any, y: Any, w: Any, scratch: Any, sums: Any, count: Any, q: Any, width: Any,
+    at: Any, values: Any, slopes: Any, first: Any, end: Any,
 ) -> Any:  # fmt: skip
     """Fit the targets that running sums serve well, and mark the rest with NaN for direct sums."""
     start = 0
@@ -124,48 +123,3 @@ def is_wide(x: Any, count: Any, middle: Any, target: Any, reach: Any) -> Any:
     below = middle - RUNNING_ROWS // 2
     above = middle + RUNNING_ROWS // 2
     return (below >= 0 and x[below] >= target - reach) or (above < count and x[above] <= target + reach)
-
-
-def fit_features(
-    x: Any, y: Any, w: Any, prior: Any, count: Any, q: Any, width: Any,
-    at: Any, values: Any, slopes: Any, first: Any, last: Any, scratch: Any, sums: Any,
-) -> Any:  # fmt: skip
-    """Fit the (g, n) features at targets `first` to `last`. Arrays of one row serve all features."""
-    for f in range(y.shape[0]):
-        xs = x[min(f, x.shape[0] - 1)]
-        targets = at[min(f, at.shape[0] - 1)]
-        ws = w[min(f, w.shape[0] - 1)]
-        priors = prior[min(f, prior.shape[0] - 1)]
-        if RUNNING:
-            fit_running(
-                xs,
-                y[f],
-                ws,
-                count[f],
-                q[f],
-                width[f],
-                targets,
-                values[f],
-                slopes[f],
-                first,
-                last,
-                scratch,
-                sums,
-            )
-        fit_targets(
-            xs,
-            y[f],
-            ws,
-            priors,
-            count[f],
-            q[f],
-            width[f],
-            targets,
-            values[f],
-            slopes[f],
-            first,
-            last,
-            0,
-            0,
-            RUNNING,
-        )

@@ -13,7 +13,6 @@ from .._core.solve import least_pivot
 DEGREE: Any = None
 ADAPTIVE: Any = None
 GAUSSIAN: Any = None
-ONLY_NEIGHBORS: Any = None  # the kernel gives no weight beyond the q nearest rows, ties aside
 WEIGHTED: Any = None
 PROFILE: Any = None
 WINDOW: Any = None
@@ -92,12 +91,19 @@ def solve(m0: Any, m1: Any, m2: Any, m3: Any, m4: Any, r0: Any, r1: Any, r2: Any
     return value, slope, pivot1, pivot2
 
 
-def fit_by_moments(
-    x: Any, y: Any, w: Any, low: Any, high: Any, at: Any, nearest: Any, scale: Any, reach: Any
-) -> Any:
-    """One pass over a window. Return value, slope and whether they can be trusted."""
-    centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])
-    unit = 1.0 / reach
+def band(x: Any, count: Any, left: Any, right: Any, low: Any, high: Any) -> Any:
+    """The rows from `left` to `right`, at least one, found by walking from `low` and `high`."""
+    # The margin keeps rounding from cutting off a row that has weight.
+    margin = 1e-15 * (abs(left) + abs(right)) + 1e-300
+    low = min(seek(x, count, left - margin, low), count - 1)
+    return low, max(seek(x, count, right + margin, high), low + 1)
+
+
+def moments(
+    x: Any, y: Any, w: Any, low: Any, high: Any,
+    at: Any, nearest: Any, scale: Any, reach: Any, centre: Any, unit: Any,
+) -> Any:  # fmt: skip
+    """One pass over a window: the weighted sums of powers of t = (x − centre)·unit, then of those times y."""
     m0 = 0.0
     m1 = 0.0
     m2 = 0.0
@@ -123,9 +129,14 @@ def fit_by_moments(
                 m3 += second * t
                 m4 += second * (t * t)
                 r2 += second * y[row]
-    value, slope, pivot1, pivot2 = solve(m0, m1, m2, m3, m4, r0, r1, r2, (at - centre) * unit)
-    sound = m0 > 0.0 and pivot1 > least_pivot(m2, m0) and pivot2 > least_pivot(m4, m0)
-    return value, slope * unit, sound
+    return m0, m1, m2, m3, m4, r0, r1, r2
+
+
+def solve_direct(m0: Any, m1: Any, m2: Any, m3: Any, m4: Any, r0: Any, r1: Any, r2: Any, t: Any) -> Any:
+    """The value and slope from direct sums. The value is NaN if it cannot be trusted."""
+    value, slope, pivot1, pivot2 = solve(m0, m1, m2, m3, m4, r0, r1, r2, t)
+    sound = (m0 > 0.0) & (pivot1 > least_pivot(m2, m0)) & (pivot2 > least_pivot(m4, m0))
+    return (value if sound else math.nan), slope
 
 
 def fit_carefully(
@@ -133,7 +144,7 @@ def fit_carefully(
 ) -> Any:
     """Orthogonalise the terms over the rows and drop the unidentified, as `_core.basis` does.
 
-    Each sweep sums what the previous one left over. Return value, slope and total weight.
+    Each sweep sums what the previous one left over. Return the value and the slope.
     """
     origin = x[UNSIGNED(low)]
     extent = x[UNSIGNED(high - 1)] - origin
@@ -177,7 +188,7 @@ def fit_carefully(
                 sum_v4 += weight * v * v * v * v
                 sum_rp += residual * p
         if total <= 0.0:
-            return math.nan, math.nan, total
+            return math.nan, math.nan
         level += sum_r / total
         if sweep == 0:
             mean = sum_v / total
@@ -196,7 +207,7 @@ def fit_carefully(
                     lean += sum_pv / sum_vv
     v = centred((at - origin) * unit, mean, rest)
     value = level + slope * v + curve * (v * v - square - lean * v)
-    return value, (slope + curve * (2.0 * v - lean)) * unit, total
+    return value, (slope + curve * (2.0 * v - lean)) * unit
 
 
 def centred(t: Any, mean: Any, rest: Any) -> Any:
@@ -204,46 +215,17 @@ def centred(t: Any, mean: Any, rest: Any) -> Any:
     return (t - mean) - rest
 
 
-def fit_targets(
-    x: Any, y: Any, w: Any, prior: Any, count: Any, q: Any, width: Any,
-    at: Any, values: Any, slopes: Any, first: Any, last: Any, start: Any, middle: Any, pending: Any,
+def fit_target(
+    x: Any, y: Any, w: Any, prior: Any, low: Any, high: Any, at: Any, nearest: Any, scale: Any, reach: Any, blur: Any
 ) -> Any:  # fmt: skip
-    """Fit one feature at sorted targets; if `pending`, only at those whose value is NaN.
-
-    `w` is `prior` times the robust weights. `start` and `middle` are as in `locate`, or earlier.
-    """
-    low = start
-    high = middle
-    previous = math.nan
-    value = math.nan
-    slope = math.nan
-    for i in range(UNSIGNED(first), UNSIGNED(last)):
-        if pending and values[i] == values[i]:
-            continue
-        target = at[i]
-        if target != previous:
-            previous = target
-            start, middle, h, nearest = locate(x, count, q, width, target, start, middle)
-            scale, reach, blur = WINDOW(h, nearest, abs(target))
-            if ONLY_NEIGHBORS and scale > 0.0:
-                low = start
-                high = start + q
-            else:
-                # The margin keeps rounding from cutting off a row that has weight.
-                margin = 1e-9 * reach + 1e-15 * abs(target) + 1e-300
-                low = min(seek(x, count, target - reach - margin, low), count - 1)
-                high = max(seek(x, count, target + reach + margin, high), low + 1)
-            value, slope, sound = fit_by_moments(x, y, w, low, high, target, nearest, scale, reach)
-            attempt = 0
-            while not sound and attempt < 2:
-                # A window that the robust weights empty is fitted without them.
-                weights = w if attempt == 0 else prior
-                value, slope, total = fit_carefully(
-                    x, y, weights, low, high, target, nearest, scale, reach, blur
-                )
-                sound = total > 0.0
-                attempt += 1
-        values[i] = value
-        if slopes.size:
-            slopes[i] = slope
-    return start, middle
+    """The value and slope of one whole fit. `w` is `prior` times the robust weights."""
+    centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])
+    unit = 1.0 / reach
+    m0, m1, m2, m3, m4, r0, r1, r2 = moments(x, y, w, low, high, at, nearest, scale, reach, centre, unit)
+    value, slope = solve_direct(m0, m1, m2, m3, m4, r0, r1, r2, (at - centre) * unit)
+    slope *= unit
+    if value != value:
+        # A window that the robust weights empty is fitted without them.
+        weights = w if m0 > 0.0 else prior
+        value, slope = fit_carefully(x, y, weights, low, high, at, nearest, scale, reach, blur)
+    return value, slope

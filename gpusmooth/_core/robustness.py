@@ -35,7 +35,7 @@ def _mean(sample: Sample, size: Array) -> Array:
     xp = namespace(size)
     if sample.real is None:
         return xp.mean(size, axis=1, keepdims=True)
-    total = xp.sum(xp.where(sample.real, size[..., 0], 0.0), axis=1, keepdims=True)
+    total = xp.vecdot(size[..., 0], xp.astype(sample.real, size.dtype))[:, None]
     return (total / sample.column(sample.count.astype(np.float64)))[..., None]
 
 

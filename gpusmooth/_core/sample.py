@@ -57,20 +57,23 @@ def compact(
 ) -> tuple[Sample, Array]:
     """Move each geometry's present rows to the front. Also return where they came from."""
     xp = namespace(present)
-    order = xp.argsort(xp.astype(~present, xp.uint8), axis=1, stable=True)
-    width = max(int(count.max()), 1)
-    if count.min() == width:
-        order = order[:, :width]
-        x = tuple(pick(axis, order) for axis in x)
-        return full_sample(x, None if weights is None else pick(weights, order), span, method), order
-    counts = beside(count[:, None], present)
-    real = positions(width, present) < counts
-    order = xp.where(real, order[:, :width], pick(order, xp.maximum(counts - 1, 0)))
+    rows, width = present.shape[1], max(int(count.max()), 1)
+    rank, counts = positions(width, present), beside(count[:, None], present)
     # A feature without data keeps one row of weight 0, at a finite place, and so gives 0/0.
-    x = tuple(xp.where(counts > 0, pick(axis, order), 0.0) for axis in x)
-    weights = xp.astype(real, xp.float64) if weights is None else xp.where(real, pick(weights, order), 0.0)
-    count = np.maximum(count, 1)
-    return Sample(x, relative(weights), count, span, method.neighbor_counts(count, span), real), order
+    present = present if count.all() else present | ((counts == 0) & (positions(rows, present) == 0))
+    kept = np.maximum(count, 1)
+    ends = np.cumsum(kept)[:, None]
+    places = xp.minimum(beside(ends - kept[:, None], present) + rank, beside(ends - 1, present))
+    (cells,) = xp.nonzero(xp.reshape(present, (-1,)))
+    order = xp.reshape(xp.take(cells, xp.reshape(places, (-1,))), places.shape)
+    order -= rows * positions(len(count), present)[:, None]
+    x = tuple(pick(axis, order) for axis in x)
+    weights = None if weights is None else pick(weights, order)
+    if count.min() == width:
+        return full_sample(x, weights, span, method), order
+    real = rank < counts
+    weights = xp.astype(real, xp.float64) if weights is None else relative(xp.where(real, weights, 0.0))
+    return Sample(x, weights, kept, span, method.neighbor_counts(kept, span), real), order
 
 
 def relative(weights: Array | None) -> Array | None:

@@ -20,8 +20,6 @@ PAIRS_IN_CACHE = 2**17
 HOST_OVERHEAD, DEVICE_OVERHEAD = 30_000, 30_000_000
 # Multiplying this many columns by a weight costs as much as working the weight out.
 COLUMNS_PER_WEIGHT = 100
-# Matrix products slow down on fewer than about 32 targets, the square root of this.
-LEAST_OVERHEAD = 32**2
 TILES_AT_ONCE = 256
 # A Gaussian is cut relative to its nearest row, so a column that lacks the near rows loses digits.
 LEAST_GAUSSIAN_PIVOT = 1e-4
@@ -35,7 +33,7 @@ class TiledEngine:
         (groups, rows), targets = sample.x[0].shape, job.at[0].shape[1]
 
         overhead = HOST_OVERHEAD if place.on_host else DEVICE_OVERHEAD
-        overhead = max(overhead / (1 + job.columns * job.passes / COLUMNS_PER_WEIGHT), LEAST_OVERHEAD)
+        overhead /= 1 + job.columns * job.passes / COLUMNS_PER_WEIGHT
         matrices = len(pairs(method.terms))
         # A quarter of the memory each for one tile's temporaries and for what is kept of all tiles.
         bytes_per_pair = 4 * 8 * (6 + 3 * method.predictors + 2 * method.terms + 2 * matrices)

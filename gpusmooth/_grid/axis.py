@@ -1,6 +1,10 @@
 """Applying a band along one axis of a block."""
 
 import math
+from itertools import chain
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from .._backend.arrays import ALL, Array, contiguous, empty, matmul_into
 from .._backend.device import Place
@@ -32,39 +36,49 @@ class AxisFilter:
         source = xp.reshape(block, (before, block.shape[axis], after))
         shape = (before, stretch.length, after)
         result = empty(shape, block) if out is None else xp.reshape(out, shape)
-        pieces = stretch.pieces
-        if before * after < FEWEST_LINES and len(pieces) > FEWEST_LINES:
-            pieces = self._inner_pieces_at_once(source, result, pieces)
-        for piece in pieces:
+        done = range(0)
+        if before * after < FEWEST_LINES:
+            done = self._fold_lines(source, result, stretch)
+        if not done and xp is np and stretch.inner:
+            done = self._slide(source, result, stretch)
+        for number in chain(range(done.start), range(done.stop, stretch.pieces)):
+            piece = self.band.piece(stretch, number)
             if after == 1:
-                matmul_into(
-                    result, (ALL, piece.outputs, 0), source[:, piece.inputs, 0], self._matrix(piece, True)
-                )
+                lines = source[:, piece.inputs, 0]
+                matmul_into(result, (ALL, piece.outputs, 0), lines, self._matrix(piece, True))
             else:
-                matmul_into(
-                    result, (ALL, piece.outputs, ALL), self._matrix(piece, False), source[:, piece.inputs, :]
-                )
+                lines = source[:, piece.inputs, :]
+                matmul_into(result, (ALL, piece.outputs, ALL), self._matrix(piece, False), lines)
         return xp.reshape(result, (*block.shape[:axis], stretch.length, *block.shape[axis + 1 :]))
 
-    def _inner_pieces_at_once(self, source: Array, result: Array, pieces: list[Piece]) -> list[Piece]:
-        """Fold a few long lines into rows one piece long, and sum shifted products. Return the pieces left."""
+    def _slide(self, source: Array, result: Array, stretch: Stretch) -> range:
+        """Do the inner pieces in one call, on overlapping views. Threads stall on many short calls."""
+        (before, _, after), step, inner = source.shape, self.band.step, stretch.inner
+        first = self.band.piece(stretch, inner.start)
+        lines = source[:, first.inputs]
+        windows = as_strided(lines, (len(inner), *lines.shape), (step * lines.strides[1], *lines.strides))
+        out = result[:, inner.start * step : inner.stop * step].reshape(before, len(inner), step, after)
+        if after == 1:
+            np.matmul(windows[..., 0], self._matrix(first, True), out=out[..., 0].swapaxes(0, 1))
+        else:
+            np.matmul(self._matrix(first, False), windows.swapaxes(0, 1), out=out)
+        return inner
+
+    def _fold_lines(self, source: Array, result: Array, stretch: Stretch) -> range:
+        """Fold a few long lines into rows one piece long, and sum shifted products. Return the pieces done."""
         xp, step = self._place.xp, self.band.step
         shifts = -(-(step + 2 * self.band.radius) // step)
-        inner = [
-            piece
-            for piece in pieces
-            if self.band.key(piece) == (-1, step) and piece.inputs.start + shifts * step <= source.shape[1]
-        ]
+        inner = stretch.inner[:-1]  # whole rows reach a little past the last piece's inputs
         if len(inner) <= shifts:
-            return pieces
-        matrix, start, count = self._matrix(inner[0], True), inner[0].inputs.start, len(inner)
+            return range(0)
+        first = self.band.piece(stretch, inner.start)
+        matrix, start, count = self._matrix(first, True), first.inputs.start, len(inner)
         lines = contiguous(source[:, start : start + (count + shifts - 1) * step, :].mT)
         rows = xp.reshape(lines, (*lines.shape[:2], -1, step))
         total = rows[..., :count, :] @ matrix[:step, :]
         for shift in range(1, shifts):
             part = matrix[shift * step : min((shift + 1) * step, matrix.shape[0]), :]
             total += rows[..., shift : shift + count, : part.shape[0]] @ part
-        result[:, inner[0].outputs.start : inner[-1].outputs.stop, :] = xp.reshape(
-            total, (*lines.shape[:2], -1)
-        ).mT
-        return [piece for piece in pieces if not inner[0].first <= piece.first <= inner[-1].first]
+        outputs = slice(inner.start * step, inner.stop * step)
+        result[:, outputs, :] = xp.reshape(total, (*lines.shape[:2], -1)).mT
+        return inner

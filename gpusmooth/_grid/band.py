@@ -21,9 +21,13 @@ class Piece(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    source: Index  # the cells of the axis that the outputs depend on
-    pieces: list[Piece]
+    """A run of outputs along the axis, cut into pieces of `Band.step`."""
+
+    start: int
     length: int
+    source: Index  # the cells of the axis that the outputs depend on
+    pieces: int
+    inner: range  # the whole pieces that touch no edge, and so have one matrix
 
 
 class Band:
@@ -43,7 +47,7 @@ class Band:
         self._full_radius = int(min(reach, cells - 1) if mode == "renormalize" else reach)
         self.radius = min(self._full_radius, cells // 2 if mode == "wrap" else cells - (mode != "reflect"))
         # Longer pieces multiply more zeros; shorter ones make less efficient products.
-        self.step = 16 if self.radius < 12 else 32 if self.radius < 100 else 64
+        self.step = 16 if self.radius < 32 else 32 if self.radius < 128 else 64
 
     @cached_property
     def _taps(self) -> Array:
@@ -67,14 +71,16 @@ class Band:
     def stretch(self, part: slice) -> Stretch:
         low, high = self._reach(part.start, part.stop)
         source = slice(low, high) if low >= 0 and high <= self.cells else np.arange(low, high) % self.cells
-        pieces = []
-        for first in range(part.start, part.stop, self.step):
-            last = min(first + self.step, part.stop)
-            start, stop = self._reach(first, last)
-            pieces.append(
-                Piece(slice(first - part.start, last - part.start), slice(start - low, stop - low), first)
-            )
-        return Stretch(source, pieces, part.stop - part.start)
+        first = -(-(low + self.radius - part.start) // self.step)
+        inner = range(first, max(first, (high - self.radius - part.start) // self.step))
+        length = part.stop - part.start
+        return Stretch(part.start, length, source, -(-length // self.step), inner)
+
+    def piece(self, stretch: Stretch, number: int) -> Piece:
+        outputs = slice(number * self.step, min((number + 1) * self.step, stretch.length))
+        origin, _ = self._reach(stretch.start, stretch.start)
+        low, high = self._reach(stretch.start + outputs.start, stretch.start + outputs.stop)
+        return Piece(outputs, slice(low - origin, high - origin), stretch.start + outputs.start)
 
     def key(self, piece: Piece) -> tuple[int, int]:
         """Equal for pieces with the same matrix: those of one length that touch no edge."""

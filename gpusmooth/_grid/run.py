@@ -1,7 +1,6 @@
 """Filtering a grid box by box, so that each box stays in cache through all its axes."""
 
 import math
-from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -12,7 +11,7 @@ from .._inputs.arrays import as_floats, like
 from .axis import FEWEST_LINES, AxisFilter
 from .band import Band, Stretch
 
-BYTES_IN_CACHE = 2**20
+BYTES_IN_CACHE = 2**21
 # The box with its halo, what is present in it, and the results of two axes for both.
 ARRAYS = 8
 
@@ -66,7 +65,6 @@ class _Grid:
         )
         room = place.memory / 4 / max(len(bands), 1)
         self.filters = {axis: AxisFilter(band, place, room) for axis, band in bands.items()}
-        self.stretch = lru_cache(256)(lambda axis, start, stop: bands[axis].stretch(slice(start, stop)))
 
     def smooth(self, single: bool) -> None:
         sides = self._box_sides(4 if single else 8)
@@ -114,7 +112,7 @@ class _Grid:
 
     def _smooth_box(self, box: tuple[slice, ...], single: bool) -> None:
         xp = self.place.xp
-        stretches = {axis: self.stretch(axis, box[axis].start, box[axis].stop) for axis in self.bands}
+        stretches = {axis: band.stretch(box[axis]) for axis, band in self.bands.items()}
         sources = [stretches[axis].source if axis in stretches else part for axis, part in enumerate(box)]
         block = self.y[tuple(source if isinstance(source, slice) else slice(None) for source in sources)]
         for axis, source in enumerate(sources):

@@ -69,7 +69,8 @@ class Work:
         method = self.method
         products = len(pairs(method.terms)) + method.terms if own_weights or method.iterations else 1
         per_pair = 4 * products + 0.035 * products * features
-        return 1e-9 * (2e5 + self.fits * (self.window + 32) * per_pair + features * self.handling)
+        setup = 2e5 * products + self.fits * (self.window + 32) * per_pair
+        return 1e-9 * (setup + features * (self.handling + 2 * (products - 1) * self.fits))
 
     def own_windows(self, features: int) -> Choice:
         """The best engine that treats each feature by itself."""
@@ -87,7 +88,7 @@ class Work:
             if compiled is True or (compiled == "auto" and not small and numba_installed()):
                 direct = 0.2 * window if method.kernel.compact else 0.8 * window
                 running = 0.2 * RUNNING_ROWS * sparse if method.kernel.compact else direct
-                per_fit = {compiled_engine: 25 + min(direct, running)}
+                per_fit = {compiled_engine: 10 + min(direct, running)}
         engine = min(per_fit, key=per_fit.__getitem__)
         return Choice(engine, 1e-9 * features * (self.fits * per_fit[engine] + 4 * self.handling))
 

@@ -23,8 +23,8 @@ from .survey import lowest_weight, positive, refuse_negative, survey
 MOST_TERMS = 66
 # Blocks of this many cells stay in cache through all their passes.
 CELLS_IN_CACHE = 2**16
-# Fewer features than this with the same gaps are not worth a geometry of their own.
-SMALLEST_GROUP = 4
+# Matrix products with fewer columns than this spend their time on reading the weights.
+FEWEST_COLUMNS = 256
 
 
 def smooth_table(table: Table, method: Method, span: Array, share: float, device: str) -> Array:
@@ -81,32 +81,36 @@ class _Run:
 
     def smooth(self) -> None:
         remaining = np.ones(self.table.y.count, bool)
-        for features, gaps_as_weights in self._groups():
-            own_weights = gaps_as_weights or self.table.own_weights
-            if self.work.shares_windows(len(features), own_weights, self.table.y.count):
-                remaining[features] = self._smooth_together(features, gaps_as_weights)
+        for features, gaps_as_weights in () if self.table.paired else self._groups():
+            remaining[features] = self._smooth_together(features, gaps_as_weights)
         if remaining.any():
             self._smooth_apart(np.flatnonzero(remaining))
 
     def _groups(self) -> Iterator[tuple[Array, bool]]:
-        """Features with the same windows, and whether they differ in their gaps."""
-        if self.table.paired:
-            return
-        if not self.pattern.any() and self.count[0] and (self.span == self.span[0]).all():
-            yield np.arange(len(self.span)), False
-            return
+        """Features that gain by sharing their windows, and whether they differ in their gaps."""
+        table, pattern, span = self.table, self.pattern, self.span
+
+        def gain(features: Array, gaps: bool = False) -> bool:
+            return self.work.shares_windows(len(features), gaps or table.own_weights, table.y.count)
+
         features = np.flatnonzero(self.count)
-        if self.method.adaptive:
-            features = features[np.lexsort((self.span[features], self.pattern[features]))]
-            changes = (np.diff(self.pattern[features]) != 0) | (np.diff(self.span[features]) != 0)
-            edges = np.flatnonzero(np.concatenate([[True], changes, [True]]))
-            for i in np.flatnonzero(np.diff(edges) >= SMALLEST_GROUP):
-                yield features[edges[i] : edges[i + 1]], False
-        else:
+        if not self.method.adaptive:
             # A fixed bandwidth does not move with the gaps, so they are only weights of 0.
             for gaps in (False, True):
-                if (group := features[(self.pattern[features] != 0) == gaps]).size:
+                group = features[(pattern[features] != 0) == gaps]
+                if group.size and gain(group, gaps):
                     yield group, gaps
+        elif pattern.any() or (span != span[0]).any():
+            key = pattern[features] ^ span[features].view(np.int64)
+            order = np.argsort(key)
+            edges = np.flatnonzero(np.concatenate([[True], np.diff(key[order]) != 0, [True]]))
+            for i in np.argsort(-np.diff(edges)):
+                group = np.sort(features[order[edges[i] : edges[i + 1]]])
+                if not (group.size and gain(group)):
+                    return
+                yield group, False
+        elif features.size and gain(features):
+            yield features, False
 
     def _sample(
         self, rows: Arranged, y: Array | None, weights: Array | None, features: Index
@@ -147,8 +151,7 @@ class _Run:
             return None if features is None else self._read(self.table.weights, features, rows)
         if self.weights is None or rows.order is None:
             return self.weights
-        xp = self.place.xp
-        return xp.reshape(pick(self.weights, xp.reshape(rows.order, (-1,))), rows.order.shape)
+        return pick(self.weights, rows.order)
 
     def _write(self, features: Index, values: Array, targets: Arranged) -> None:
         if targets.known is not None:
@@ -192,7 +195,9 @@ class _Run:
         arrays = 4 if linear else 12 + 2 * (len(pairs(method.terms)) + method.terms)
         # Where the weights cannot be kept, every block works them out again, so blocks are large.
         keeps = 8 * self.work.fits * self.work.window * (1 if linear else 4) < place.memory / 8
-        in_cache = max(CELLS_IN_CACHE * (2 if linear else 1) / longest, 64) if keeps else math.inf
+        in_cache = (
+            max(CELLS_IN_CACHE / longest, FEWEST_COLUMNS / 2) * (2 if linear else 1) if keeps else math.inf
+        )
         blocks = _blocks(features, place.batch(2 * 8 * arrays * longest, in_cache))
         doubts = place.map(smooth_block, blocks) if keeps else [smooth_block(block) for block in blocks]
         if all(doubt is None for doubt in doubts):

@@ -8,7 +8,7 @@ from .._backend.arrays import Array, Index, namespace, slices, to_host
 from .._backend.device import Place
 from .._inputs.table import Table
 
-CELLS_IN_CACHE = 2**20
+CELLS_IN_CACHE = 2**18
 
 
 class Survey(NamedTuple):
@@ -55,7 +55,8 @@ def survey(table: Table, usable: Array | None, place: Place) -> Survey:
         return summary, place.put(np.float64(0.0)) if lowest is None else lowest
 
     blocks = slices(table.y.count, place.batch(40 * rows, max(CELLS_IN_CACHE / rows, 256)))
-    seen = [(block, found) for block in blocks if (found := look(block)) is not None]
+    looks = place.for_work(5e-10 * rows * table.y.count).map(look, blocks)
+    seen = [(block, found) for block, found in zip(blocks, looks, strict=True) if found is not None]
     absent, pattern = np.zeros((2, table.y.count), np.int64)
     if seen:
         refuse_negative(float(to_host(xp.min(xp.stack([found[1] for _, found in seen])))))
