@@ -3,23 +3,10 @@
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-
-
-def timed(call, budget=1.5, fewest=3):
-    """The result of a call and its best time, over repeats that fill `budget` seconds."""
-    # Idle BLAS threads spin for a while after a product, and would slow whatever is timed next.
-    time.sleep(0.2)
-    times = []
-    while len(times) < fewest or sum(times) < budget:
-        result = None  # freed outside the timing
-        start = time.perf_counter()
-        result = call()
-        times.append(time.perf_counter() - start)
-    return result, min(times)
+from timing import timed
 
 
 def looped(fit_one, x, y, sample):

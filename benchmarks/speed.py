@@ -4,15 +4,11 @@ python benchmarks/speed.py [job ...] [--plot docs/speed.png]
 """
 
 import argparse
-import os
 
-# These pin OpenBLAS to older kernels, and are read when NumPy is imported.
-os.environ.pop("OPENBLAS_CORETYPE", None)
-os.environ.pop("OPENBLAS_L2_SIZE", None)
+from timing import duration, timed  # isort: skip (it sets up BLAS before NumPy loads)
 
 import numpy as np
 from jobs import JOBS
-from peers import timed
 
 import gpusmooth as gs
 
@@ -21,10 +17,6 @@ def difference(ours, theirs):
     """The largest difference where the peer has a value, as a share of the result's range."""
     ours = ours[..., : theirs.shape[-1]]
     return np.nanmax(np.abs(ours - theirs)) / np.ptp(ours)
-
-
-def duration(seconds):
-    return f"{seconds * 1e3:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
 
 
 def plot(ratios, path):

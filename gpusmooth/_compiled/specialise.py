@@ -37,7 +37,7 @@ def specialise(variant: Variant, jit: Callable[[Any], Any], hypot: Any, **provid
         "POWERS": len(kernel.polynomial),
         **provided,
     }
-    compiled: dict[str, Any] = {}
+    compiled: dict[str, Any] = dict(bound)
     for module in (window, sweep, walk):  # each imports only from those before it
         names = {**vars(module), **bound}
         for name, function in vars(module).items():

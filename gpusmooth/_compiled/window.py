@@ -1,6 +1,8 @@
 """Direct sums over each window, in the subset of Python that both numba and CuPy's JIT accept.
 
 `specialise` compiles these functions with the capitalised names below bound to one method's values.
+CuPy's JIT evaluates both sides of `and`, so indices are clamped even where a guard precedes them,
+and it must run in its "numpy" mode, since the default makes every 0.0 a float32.
 """
 
 import math
@@ -35,17 +37,18 @@ def exponential(z: Any) -> Any:
 
 
 def kernel_weight(distance: Any, nearest: Any, scale: Any, reach: Any) -> Any:
-    weight = (
-        exponential(gaussian_exponent(distance, nearest, scale)) if GAUSSIAN else PROFILE(distance * scale)
-    )
+    if GAUSSIAN:  # noqa: SIM108 (CuPy's JIT folds only statements on constants)
+        weight = exponential(gaussian_exponent(distance, nearest, scale))
+    else:
+        weight = PROFILE(distance * scale)
     return weight if distance <= reach else 0.0
 
 
 def seek(x: Any, count: Any, value: Any, row: Any) -> Any:
     """The first row at or above `value`, found by walking from `row`."""
-    while row < count and x[UNSIGNED(row)] < value:
+    while row < count and x[UNSIGNED(min(row, count - 1))] < value:
         row += 1
-    while row > 0 and x[UNSIGNED(row - 1)] >= value:
+    while row > 0 and x[UNSIGNED(max(row - 1, 0))] >= value:
         row -= 1
     return row
 
@@ -58,10 +61,12 @@ def locate(x: Any, count: Any, q: Any, width: Any, at: Any, start: Any, middle: 
     """
     h = width
     if ADAPTIVE:
-        while start < count - q and 0.5 * x[UNSIGNED(start)] + 0.5 * x[UNSIGNED(start + q)] < at:
+        while (
+            start < count - q and 0.5 * x[UNSIGNED(start)] + 0.5 * x[UNSIGNED(min(start + q, count - 1))] < at
+        ):
             start += 1
         h = width * max(at - x[UNSIGNED(start)], x[UNSIGNED(start + q - 1)] - at)
-    while middle < count and x[UNSIGNED(middle)] < at:
+    while middle < count and x[UNSIGNED(min(middle, count - 1))] < at:
         middle += 1
     nearest = min(abs(x[UNSIGNED(min(middle, count - 1))] - at), abs(x[UNSIGNED(max(middle - 1, 0))] - at))
     return start, middle, h, nearest

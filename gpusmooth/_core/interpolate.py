@@ -46,32 +46,39 @@ def _tree_vertices(sample: Sample, neighbors: int | None) -> Array:
     xp = namespace(x)
     low, high = sample.bounds(0)
     margin = MARGIN * (high - low)
-    top = high + margin
-    window = sample.count * sample.span if neighbors is None else sample.neighbors
-    most = sample.column(np.maximum(np.floor(window * CELL), 1).astype(np.int64))
-    # Cells hold the rows from `first` to `last`, inclusive.
+    floor, top = low - margin, high + margin
+    most = sample.count * (sample.span * CELL) if neighbors is None else sample.neighbors * CELL
+    # Each cell holds the rows from `first` to `last`, inclusive, and runs from `floor` to `ceiling`.
     last = beside(sample.count[:, None] - 1, x)
-    first = xp.zeros_like(last)
-    vertices = [low - margin, top]
+    first, ceiling, vertices = xp.zeros_like(last), top, [floor, top]
+    crowded = sample.column(np.maximum(most.astype(np.int64), 1))
     while True:
-        splits = (last - first >= most) & (pick(x, first) < pick(x, last))
-        most_splits = int(to_host(xp.max(xp.sum(xp.astype(splits, xp.int64), axis=1))))
+        cut = _cut(x, first, last)
+        vertex = pick(x, cut)
+        splits = (last - first >= crowded) & (floor < vertex) & (vertex < ceiling)
+        most_splits = int(to_host(xp.max(xp.count_nonzero(splits, axis=1))))
         if most_splits == 0:
             return xp.sort(xp.concat(vertices, axis=1), axis=1)
         live = xp.argsort(xp.astype(~splits, xp.uint8), axis=1)[:, :most_splits]
-        splits, first, last = pick(splits, live), pick(first, live), pick(last, live)
-        middle = (first + last) // 2
-        # Tied rows stay together: the cut moves to the nearer end of their run.
-        tied = pick(x, middle)
-        below, above = search(x, tied) - 1, search(x, tied, "right") - 1
-        upward = (above < last) & ((above - middle <= middle - below) | (below < first))
-        cut = xp.where(splits, xp.where(upward, above, below), first)
-        after = xp.where(splits, cut + 1, first)
-        vertices.append(xp.where(splits, 0.5 * pick(x, cut) + 0.5 * pick(x, after), top))
-        first, last = (
-            xp.concat([first, after], axis=1),
-            xp.concat([cut, xp.where(splits, last, first)], axis=1),
+        splits, first, last, cut, floor, vertex, ceiling = (
+            pick(array, live) for array in (splits, first, last, cut, floor, vertex, ceiling)
         )
+        vertices.append(xp.where(splits, vertex, top))
+        # The children of a cell that does not split hold one row, and so never do.
+        first, last = xp.where(splits, first, cut), xp.where(splits, last, cut)
+        first, last = xp.concat([first, xp.minimum(cut + 1, last)], axis=1), xp.concat([cut, last], axis=1)
+        floor, ceiling = xp.concat([floor, vertex], axis=1), xp.concat([vertex, ceiling], axis=1)
+
+
+def _cut(x: Array, first: Array, last: Array) -> Array:
+    """The middle row of each cell, moved to the nearer end of its run of ties unless that is the cell's end."""
+    xp = namespace(x)
+    middle = (first + last) // 2
+    tied = pick(x, middle)
+    below = xp.maximum(search(x, tied), first) - 1
+    above = xp.minimum(search(x, tied, "right") - 1, last)
+    nearer = xp.where(above - middle <= middle - below, above, below)
+    return xp.where((nearer >= first) & (nearer < last), nearer, middle)
 
 
 def _with_outliers(vertices: Array, at: Array) -> Array:

@@ -1,4 +1,4 @@
-"""From a tile's kernel weights to the matrices whose products with y give the fit."""
+"""From a tile's kernel weights to its fit, or to the matrices whose products with y give it."""
 
 from typing import NamedTuple
 
@@ -14,70 +14,82 @@ from .tile import Windows
 class Weighted(NamedTuple):
     """A tile of t targets and r rows."""
 
-    weights: Array  # (g, t, r): kernel times prior weights
+    kernel: Array  # (g, t, r)
     x: Points  # (g, r) each
     at: Points  # (g, t) each
     windows: Windows  # (g, t) each
+    prior: Array | None  # (g, r)
+    robust: Array | None = None  # (g, r)
 
 
 def offsets(x: Points, at: Points) -> list[Array]:
     return [rows[..., None, :] - targets[..., None] for rows, targets in zip(x, at, strict=True)]
 
 
-def _basis(tile: Weighted, robust: Array | None, degree: int, slopes: bool) -> Basis:
-    weights = tile.weights
-    if robust is not None:
+def _basis(tile: Weighted, degree: int, slopes: bool) -> Basis:
+    weights = tile.kernel if tile.prior is None else tile.kernel * tile.prior[:, None, :]
+    if tile.robust is not None:
         xp = namespace(weights)
-        damped = weights * robust[:, None, :]
+        damped = weights * tile.robust[:, None, :]
         weights = xp.where(xp.sum(damped, axis=-1, keepdims=True) > 0, damped, weights)
     return orthonormal_basis(weights, offsets(tile.x, tile.at), tile.windows.blur[..., None], degree, slopes)
 
 
-def operator_rows(tile: Weighted, robust: Array | None, degree: int, slopes: bool) -> list[Array]:
-    """The (g, t, r) operators for the value and, if wanted, the slope, under (g, r) robust weights."""
-    if not isinstance(tile.weights, np.ndarray):
-        # Picking out the doubtful windows, as below, would wait for the device at every tile.
-        return _basis(tile, robust, degree, slopes).operators()
+def operator_rows(tile: Weighted, degree: int, slopes: bool, y: Array | None = None) -> list[Array]:
+    """The (g, t, r) operators for the value and, if wanted, the slope; or their products with (g, r, 1) `y`."""
 
-    operators, sound = _operators_from_moments(tile, robust, degree, slopes)
+    def carefully(part: Weighted, values: Array | None) -> list[Array]:
+        operators = _basis(part, degree, slopes).operators()
+        return operators if values is None else [operator @ values for operator in operators]
+
+    if not isinstance(tile.kernel, np.ndarray):
+        # Picking out the doubtful windows, as below, would wait for the device at every tile.
+        return carefully(tile, y)
+
+    outputs, sound = _from_moments(tile, degree, slopes, y)
     if not sound.all():
         group, target = np.nonzero(~sound)
         one_each = (group, target, None)
         doubtful = Weighted(
-            tile.weights[one_each],
+            tile.kernel[one_each],
             tuple(x[group] for x in tile.x),
             tuple(at[one_each] for at in tile.at),
             Windows(*(field[one_each] for field in tile.windows)),
+            *(None if weights is None else weights[group] for weights in (tile.prior, tile.robust)),
         )
-        careful = _basis(doubtful, None if robust is None else robust[group], degree, slopes).operators()
-        for operator, rows in zip(operators, careful, strict=True):
-            operator[group, target] = rows[:, 0]
-    return operators
+        for output, refit in zip(outputs, carefully(doubtful, None if y is None else y[group]), strict=True):
+            output[group, target] = refit[:, 0]
+    return outputs
 
 
-def _operators_from_moments(
-    tile: Weighted, robust: Array | None, degree: int, slopes: bool
-) -> tuple[list[Array], Array]:
+def _from_moments(tile: Weighted, degree: int, slopes: bool, y: Array | None) -> tuple[list[Array], Array]:
     """With one polynomial basis for the whole tile, the moments of all windows are one matrix product."""
     unit = 1.0 / tile.windows.reach.max(axis=1, keepdims=True)
     centres = [x.sum(axis=1, keepdims=True) / x.shape[1] for x in tile.x]
     rows = [(x - centre) * unit for x, centre in zip(tile.x, centres, strict=True)]
     targets = [(at - centre) * unit for at, centre in zip(tile.at, centres, strict=True)]
-    terms = [np.ones_like(rows[0]), *monomials(rows, degree)]
-    damped = terms if robust is None else [term * robust for term in terms]
-    products = np.array([damped[i] * terms[j] for i, j in pairs(len(terms))])
+    terms = [1.0, *monomials(rows, degree)]
+    damping = np.ones_like(rows[0]) if tile.prior is None else tile.prior
+    if tile.robust is not None:
+        damping = damping * tile.robust
+    damped = [damping, *(damping * term for term in terms[1:])]
+    entries = [damped[i] * terms[j] if j else damped[i] for i, j in pairs(len(terms))]
+    products = np.array(entries if y is None else entries + [term * y[..., 0] for term in damped])
     moments = np.empty((len(products), *targets[0].shape))
-    np.matmul(products.swapaxes(0, 1), tile.weights.mT, out=moments.swapaxes(0, 1))
-    factors = Factors(list(moments), len(terms))
-    basis = np.array(damped).swapaxes(0, 1)
-    operators = []
+    np.matmul(products.swapaxes(0, 1), tile.kernel.mT, out=moments.swapaxes(0, 1))
+
+    factors = Factors(list(moments[: len(entries)]), len(terms))
+    outputs = []
     for readout in readouts(targets, degree, unit if slopes else None):
-        solution = np.array(factors.solve(readout)).transpose(1, 2, 0)
-        operator = solution @ basis if degree else solution * basis
-        operator *= tile.weights
-        operators.append(operator)
-    # Powers of a far row may overflow, and its weight of 0 would then not remove it.
-    return operators, factors.sound() & np.isfinite(moments[-1])
+        solution = np.array(factors.solve(readout))
+        if y is None:
+            output = solution.transpose(1, 2, 0) @ products[: len(terms)].swapaxes(0, 1)
+            output *= tile.kernel
+        else:
+            output = (solution * moments[len(entries) :]).sum(axis=0)[..., None]
+        outputs.append(output)
+    # Products for a far row may overflow, and its weight of 0 would then not remove it.
+    return outputs, factors.sound() & np.isfinite(moments[-1])
 
 
 def moment_matrices(tile: Weighted, degree: int, slopes: bool) -> tuple[Array, list[list[Array]]]:
@@ -86,7 +98,7 @@ def moment_matrices(tile: Weighted, degree: int, slopes: bool) -> tuple[Array, l
     Their products with the weights are the Gram entries, in the order of `solve.pairs`. The first
     of them, one per term, give the right-hand sides when multiplied by weights times y.
     """
-    basis = _basis(tile, None, degree, slopes)
+    basis = _basis(tile, degree, slopes)
     xp = namespace(basis.weights)
     weighted = [basis.weights, *(basis.weights * term for term in basis.terms)]
     matrices = list(weighted)

@@ -106,9 +106,9 @@ class TiledEngine:
                 distance = xp.where(pick(sample.real, tile.rows)[:, None, :], distance, xp.inf)
             windows = space_windows(sample, distance, distances(at), method)
         weights = kernel_weights(method.kernel, distance, *(field[..., None] for field in windows[:3]))
-        if sample.weights is not None:
-            weights *= pick(sample.weights, tile.rows)[:, None, :]
-        return Weighted(weights, x, at, windows)
+        return Weighted(
+            weights, x, at, windows, None if sample.weights is None else pick(sample.weights, tile.rows)
+        )
 
     def _by_operators(self, y: Array, robust: Array | None) -> list[Array]:
         """All columns of a geometry have the same weights, so the fit is one linear operator."""
@@ -116,20 +116,26 @@ class TiledEngine:
         outputs = [empty((y.shape[0], self._at[0].shape[1], y.shape[2]), y) for _ in range(1 + job.slopes)]
 
         def build(tile: Tile) -> list[Array]:
-            reused = job.passes > 1 and job.columns == 1
-            weighted = self._remembered("weights", tile, self._weigh, 1) if reused else self._weigh(tile)
-            damping = None if robust is None else pick(robust, tile.rows)
-            operators = operator_rows(weighted, damping, job.method.degree, job.slopes)
+            operators = operator_rows(self._weigh(tile), job.method.degree, job.slopes)
             return [xp.astype(operator, y.dtype, copy=False) for operator in operators]
 
-        def apply(tile: Tile) -> None:
-            reused = robust is None and job.columns > 1
-            operators = self._remembered("operators", tile, build, len(outputs)) if reused else build(tile)
+        def multiply(tile: Tile) -> None:
             band = pick(y, tile.rows)
+            operators = self._remembered("operators", tile, build, len(outputs))
             for output, operator in zip(outputs, operators, strict=True):
                 matmul_into(output, (ALL, tile.targets, ALL), operator, band)
 
-        self._each_tile(apply)
+        def fit_one_column(tile: Tile) -> None:
+            weighted = self._remembered("weights", tile, self._weigh, 1)
+            if robust is not None:
+                weighted = weighted._replace(robust=pick(robust, tile.rows))
+            band = xp.astype(pick(y, tile.rows), xp.float64, copy=False)
+            for output, fit in zip(
+                outputs, operator_rows(weighted, job.method.degree, job.slopes, band), strict=True
+            ):
+                output[:, tile.targets, :] = xp.astype(fit, y.dtype, copy=False)
+
+        self._each_tile(fit_one_column if job.columns == 1 or robust is not None else multiply)
         return outputs
 
     def _by_moments(self, y: Array, weights: Array) -> tuple[list[Array], Array]:

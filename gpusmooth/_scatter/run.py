@@ -186,8 +186,13 @@ class _Run:
                 prior = as_floats(present) if prior is None else xp.where(present, prior, 0.0)
                 # Any value of the feature's own can stand in for a gap, and keeps its range.
                 y = xp.where(present, y, xp.max(xp.where(present, y, -math.inf), axis=1, keepdims=True))
-            # One product with the operator loses nothing to an offset, nor to float32.
-            fit = smoother(y if linear else as_floats(y), relative(prior), self.precision, centred=not linear)
+            # One product with the operator is accurate in float32 once centred, and in float64 as it is.
+            fit = smoother(
+                y if linear else as_floats(y),
+                relative(prior),
+                self.precision,
+                centred=table.single or not linear,
+            )
             self._write(block, fit.values, targets)
             return fit.doubtful
 

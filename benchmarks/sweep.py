@@ -1,0 +1,60 @@
+"""Change one setting at a time, to show any cliff between neighbouring settings.
+
+python benchmarks/sweep.py
+"""
+
+from functools import partial
+
+from timing import timed  # isort: skip (it sets up BLAS before NumPy loads)
+
+import numpy as np
+from jobs import table
+
+import gpusmooth as gs
+
+
+def loess(rows, features, missing=0.0, dtype="float64", axis=0, **options):
+    x, y = table(rows, features, missing)
+    return partial(gs.loess, x, np.ascontiguousarray(np.moveaxis(y, 0, axis), dtype), axis=axis, **options)
+
+
+def images(missing=0.0, dtype="float32", axis=0, fwhm=12, **options):
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random((40, 480, 640)) < missing, np.nan, rng.random((40, 480, 640)))
+    y = np.ascontiguousarray(np.moveaxis(y, 0, axis), dtype)
+    return partial(gs.gaussian_smooth, y, fwhm=fwhm, axes=np.delete([0, 1, 2], axis), **options)
+
+
+LOESS_SETTINGS = {
+    "span": [0.03, 0.1, 0.3, 0.6, 1, 2],
+    "degree": [0, 1, 2],
+    "kernel": ["tricube", "epanechnikov", "uniform", "gaussian"],
+    "iterations": [0, 1, 3],
+    "dtype": ["float64", "float32"],
+    "axis": [0, 1],
+}
+SWEEPS = {
+    "700 × 3,000": (
+        partial(loess, 700, 3000),
+        {**LOESS_SETTINGS, "missing": [0, 1e-4, 1e-3, 0.01, 0.1, 0.5, 0.9]},
+    ),
+    "same, 5% missing": (partial(loess, 700, 3000, 0.05), LOESS_SETTINGS),
+    "40,000 × 3": (partial(loess, 40_000, 3), LOESS_SETTINGS),
+    "40 × 480 × 640 grid": (
+        images,
+        {
+            "fwhm": [2, 4, 12, 30, 100],
+            "mode": ["renormalize", "reflect", "wrap"],
+            "dtype": ["float32", "float64"],
+            "axis": [0, 2],
+            "missing": [0, 1e-6, 0.1],
+        },
+    ),
+}
+
+if __name__ == "__main__":
+    print("| Data | Setting | Values | Times, ms |\n|---|---|---|---|")
+    for data, (make, settings) in SWEEPS.items():
+        for name, values in settings.items():
+            times = [f"{1e3 * timed(make(**{name: value}), 0.3, 2)[1]:.0f}" for value in values]
+            print(f"| {data} | {name} | {', '.join(map(str, values))} | {', '.join(times)} |", flush=True)

@@ -1,0 +1,125 @@
+"""Every engine on every array library against the brute-force reference."""
+
+from functools import cache
+
+import numpy as np
+import problems
+import pytest
+import reference
+from conftest import forced
+from numpy.testing import assert_allclose
+
+import gpusmooth as gs
+from gpusmooth._core.running import RunningEngine
+from gpusmooth._core.tiled import TiledEngine
+from gpusmooth._scatter import choose
+
+
+@cache
+def solved(function, seed):
+    x, y, options = (problems.loess_problem if function == "loess" else problems.kernel_problem)(seed)
+    return x, y, options, getattr(reference, function)(x, y, **options)
+
+
+@pytest.mark.parametrize(("function", "seeds"), [("loess", 30), ("kernel_smooth", 10)])
+def test_random_problems(engine, function, seeds):
+    for seed in range(seeds):
+        x, y, options, expected = solved(function, seed)
+        with gs.config(memory=2**20 if seed % 2 else None):
+            fit = engine.call(getattr(gs, function), x, y, **options)
+        assert_allclose(fit, expected, rtol=1e-9, atol=1e-9, err_msg=f"seed {seed}")
+
+
+SHAPES = {
+    "even": lambda rng, n: np.arange(n) + 0.0,
+    "skewed": lambda rng, n: rng.lognormal(sigma=2.5, size=n),
+    "clustered": lambda rng, n: rng.integers(0, 5, n) + 1e-3 * rng.normal(size=n),
+    "tied": lambda rng, n: rng.geometric(0.2, n) + 0.0,
+    "gapped": lambda rng, n: rng.uniform(size=n) + 50 * (rng.random(n) < 0.25),
+}
+
+
+@pytest.mark.parametrize("name", ["running", "compiled"])
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("degree", "kernel"), [(1, "tricube"), (2, "tricube"), (1, "epanechnikov"), (0, "uniform")]
+)
+def test_running_sums_on_long_series(name, shape, degree, kernel):
+    rng = np.random.default_rng(3)
+    x = SHAPES[shape](rng, 4000)
+    y, weights = np.sin(3 * x / x.std()) + rng.normal(size=4000), rng.uniform(0.1, 2, 4000)
+    rows = np.concatenate([rng.integers(4000, size=30), np.argsort(x)[[0, 1, -2, -1]]])
+    options = {"degree": degree, "kernel": kernel, "weights": weights}
+    with forced(name):
+        fit = gs.loess(x, y, **options)
+    assert_allclose(fit[rows], reference.loess(x, y, at=x[rows], **options), rtol=0, atol=1e-9 * np.ptp(y))
+
+
+@pytest.mark.parametrize("name", ["running", "compiled"])
+def test_running_sums_with_robustness_gaps_and_fixed_windows(name):
+    rng = np.random.default_rng(4)
+    x = rng.uniform(size=2500)
+    y = np.sin(9 * x)[:, None] + rng.standard_t(2, (2500, 3))
+    y[rng.random(y.shape) < 0.1] = np.nan
+
+    def fits():
+        return gs.loess(x, y, iterations=2), gs.kernel_smooth(x, y, bandwidth=0.2, kernel="tricube", degree=1)
+
+    with forced("tiled"):
+        expected = fits()
+    with forced(name):
+        assert_allclose(fits(), expected, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("kernel", ["tricube", "gaussian"])
+def test_spatial_tiles_lose_no_neighbour(xp, kernel):
+    rng = np.random.default_rng(5)
+    x = np.column_stack([rng.lognormal(size=1500), rng.normal(size=1500)])
+    y, rows = rng.normal(size=(1500, 2)), rng.integers(1500, size=40)
+    for function, options in (
+        ("loess", {"span": 0.03}),
+        ("kernel_smooth", {"bandwidth": np.array([0.3, 0.1])}),
+    ):
+        fit = xp.call(getattr(gs, function), x, y, kernel=kernel, **options)
+        expected = getattr(reference, function)(x, y, at=x[rows], kernel=kernel, **options)
+        assert_allclose(fit[rows], expected, rtol=0, atol=1e-9)
+
+
+def test_interpolation_is_exact_outside_its_box_and_drops_missing_rows(engine):
+    rng = np.random.default_rng(6)
+    x = rng.integers(0, 40, (120, 4)).astype(float)
+    y = np.sin(x / 6) + 0.1 * rng.normal(size=x.shape)
+    y[rng.random(y.shape) < [0, 0.1, 0.5, 0.9]] = np.nan
+    at = np.linspace(-5, 45, 26)
+    fit = engine.call(gs.loess, x, y, at=at, paired=True, surface="interpolate", span=0.5)
+    for f, rows in enumerate(np.isfinite(y).T):
+        assert_allclose(
+            fit[:, f], gs.loess(x[rows, f], y[rows, f], at=at, surface="interpolate", span=0.5), atol=1e-9
+        )
+    outside = (at < -1) | (at > 41)
+    assert_allclose(fit[outside], reference.loess(x, y, at=at[outside], paired=True, span=0.5), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("rows", "features", "gaps", "compiled", "expected"),
+    [
+        (100, 1, False, "auto", {TiledEngine}),
+        (100, 20, True, "auto", {TiledEngine}),
+        (500, 1000, False, "auto", {TiledEngine}),
+        (500, 200, True, "auto", {choose.compiled_engine}),
+        (500, 200, True, False, {TiledEngine}),
+        (100, 1, False, True, {choose.compiled_engine}),
+        (50_000, 1, False, "auto", {choose.compiled_engine}),
+        (50_000, 1, False, False, {RunningEngine}),
+    ],
+)
+def test_choice_of_engine(monkeypatch, rows, features, gaps, compiled, expected):
+    from gpusmooth._scatter import run
+
+    used, smoother = set(), run.Smoother
+    monkeypatch.setattr(run, "Smoother", lambda job, engine: used.add(engine) or smoother(job, engine))
+    rng = np.random.default_rng(7)
+    y = np.where(rng.random((rows, features)) < 0.1 * gaps, np.nan, 1.0)
+    with gs.config(compiled=compiled):
+        assert_allclose(gs.loess(rng.random(rows), y), 1)
+    assert used == expected

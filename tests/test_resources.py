@@ -1,0 +1,159 @@
+"""Devices, imports, threads, processes and memory."""
+
+import multiprocessing
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from conftest import library
+from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import gpusmooth as gs
+from gpusmooth._backend import device, threads
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(size=300)
+COMPLETE = RNG.normal(size=(300, 600))
+GAPPED = np.where(RNG.random(COMPLETE.shape) < 0.1, np.nan, COMPLETE)
+CALLS = [
+    lambda: gs.loess(X, GAPPED),
+    lambda: gs.loess(X, COMPLETE, iterations=1),
+    lambda: gs.kernel_smooth(X, GAPPED, bandwidth=0.05),
+    lambda: gs.gaussian_smooth(GAPPED, sigma=2),
+]
+
+
+def run_call(number):
+    return CALLS[number % len(CALLS)]()
+
+
+def python(code):
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.strip()
+
+
+def test_small_jobs_import_nothing_heavy():
+    code = """
+import sys, gpusmooth as gs
+gs.loess(range(100), [None, *range(99)], iterations=3); gs.gaussian_smooth(range(9), sigma=1)
+print({"numba", "cupy", "scipy", "pandas", "matplotlib", "array_api_compat.numpy"} & set(sys.modules))"""
+    assert python(code) == "set()"
+
+
+def test_large_jobs_run_without_numba():
+    code = """
+import sys; sys.modules["numba"] = None
+import numpy as np, gpusmooth as gs
+x = np.arange(100_000); print(np.allclose(gs.loess(x, 2 * x), 2 * x, atol=1e-5))"""
+    assert python(code) == "True"
+
+
+@pytest.fixture
+def cupy_without_driver(monkeypatch):
+    monkeypatch.setitem(
+        sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: False))
+    )
+    monkeypatch.setattr(device, "GPU_START_SECONDS", -1)  # any job would repay a GPU
+    device.why_no_gpu.cache_clear()
+    yield
+    device.why_no_gpu.cache_clear()
+
+
+@pytest.mark.usefixtures("cupy_without_driver")
+def test_auto_falls_back_and_cuda_says_why():
+    assert_array_equal(gs.loess(X, COMPLETE), gs.loess(X, COMPLETE, device="cpu"))
+    assert device.why_no_gpu.cache_info().misses == 1
+    with pytest.raises(RuntimeError, match=r"device='cuda:1' needs CuPy.*found no CUDA device"):
+        gs.loess(X, COMPLETE, device="cuda:1")
+
+
+@pytest.mark.parametrize("number", range(len(CALLS)))
+def test_host_arrays_stream_through_another_device(monkeypatch, number):
+    expected, strict = run_call(number), library("strict")
+
+    @contextmanager
+    def elsewhere(*_):
+        with np.errstate(all="ignore"):
+            yield device.Place(strict.namespace, strict.device, 2**24)
+
+    monkeypatch.setattr("gpusmooth._scatter.run.place_for", elsewhere)
+    monkeypatch.setattr("gpusmooth._grid.run.place_for", elsewhere)
+    result = run_call(number)
+    assert type(result) is np.ndarray
+    assert_allclose(result, expected, rtol=0, atol=1e-9)
+
+
+def test_device_arrays_can_be_sent_to_the_cpu_and_come_back(xp):
+    assert_allclose(xp.call(gs.loess, X, GAPPED[:, :3], device="cpu"), gs.loess(X, GAPPED[:, :3]))
+    assert_allclose(xp.call(gs.gaussian_smooth, GAPPED, sigma=2, device="cpu"), run_call(3))
+
+
+def test_host_x_with_device_y(xp):
+    assert_allclose(xp.call(lambda y: gs.loess(X.tolist(), y), GAPPED[:, :3]), gs.loess(X, GAPPED[:, :3]))
+
+
+def test_concurrent_calls_agree_and_restore_the_blas_limit():
+    expected, limits = [call() for call in CALLS], threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        for number, result in enumerate(pool.map(run_call, range(12))):
+            assert_allclose(result, expected[number % len(CALLS)], rtol=0, atol=1e-12)
+    assert threadpool_info() == limits
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="fork is safe only on Linux")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+def test_forked_workers():
+    expected = [call() for call in CALLS]
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        results = pool.map_async(run_call, range(len(CALLS))).get(timeout=120)
+    assert_allclose(results, expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("how", ["threadpoolctl", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"])
+def test_thread_limits_are_respected(monkeypatch, how):
+    started = []
+    monkeypatch.setattr(threading.Thread, "start", started.append)
+    with threadpool_limits(1 if how == "threadpoolctl" else None):
+        monkeypatch.setenv(how, "1")
+        assert threads.thread_limit() == 1
+        run_call(1)
+    assert not started
+
+
+def test_an_error_in_a_thread_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        threads.map_threads(lambda item: 1 / item, [1, 2, 0, 3], 2)
+    assert threads.map_threads(abs, [-1, -2, -3], 2) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "smooth",
+    [
+        lambda x, y: gs.loess(x, y),
+        lambda x, y: gs.loess(x, y, iterations=1, degree=2),
+        lambda x, y: gs.loess(x, y.reshape(40, 200, -1), axis=1, weights=np.broadcast_to(2, (40, 200, 200))),
+        lambda x, y: gs.loess(y, y, paired=True, surface="interpolate"),
+        lambda x, y: gs.kernel_smooth(x, y, bandwidth=0.05),
+        lambda x, y: gs.gaussian_smooth(y, sigma=3),
+    ],
+)
+@pytest.mark.parametrize("gaps", [False, True])
+def test_no_whole_table_is_copied(smooth, gaps):
+    budget = 4 * 2**20
+    y = np.random.default_rng(1).normal(size=(200, 8000))
+    y[np.arange(8000) % 200, np.arange(8000)] = np.nan if gaps else 0
+    with gs.config(memory=budget):
+        smooth(X[:200], y)  # compiles what it needs
+        tracemalloc.start()
+        result = smooth(X[:200], y)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak - result.nbytes < budget
