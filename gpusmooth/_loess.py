@@ -130,5 +130,6 @@ def _check_window(method: Method, rows: int, span: float) -> None:
         scale = 10 ** (2 - math.floor(math.log10(fewest / rows)))
         smallest = -(-fewest * scale // rows) / scale
         raise ValueError(
-            f"span={span:g} is too small for {rows} rows: {needs}, so the smallest workable span is {smallest:g}"
+            f"span={span:g} is too small for {rows} rows: {needs}, "
+            f"so the smallest workable span is {smallest:g}"
         )

@@ -1,6 +1,7 @@
 """The window loop stays within the Python that CuPy's JIT accepts. Needs CuPy and NVRTC, but no GPU."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:cupyx.jit.rawkernel is experimen
     ],
 )
 def test_a_whole_fit_compiles_for_an_h100(kernel, degree, adaptive, weighted):
+    from cuda.pathfinder import find_nvidia_header_directory
     from cupy.cuda.compiler import _NVRTCProgram
     from cupyx import jit
     from cupyx.jit import _compile, _cuda_types
@@ -47,8 +49,12 @@ def test_a_whole_fit_compiles_for_an_h100(kernel, degree, adaptive, weighted):
     ]
     source = _compile.transpile(fit_one, ['extern "C"', "__global__"], "numpy", types, _cuda_types.void).code
     assert not re.search(r"\bfloat \w+;", source), "a variable lost its precision"
-    options = cupy._core.core.assemble_cupy_compiler_options(("-DCUPY_JIT_MODE", "--std=c++17"))
+    own = Path(cupy.__file__).parent / "_core" / "include"
+    folders = [own, *(own / "cupy" / "_cccl").iterdir(), find_nvidia_header_directory("cudart")]
+    options = ["-DCUPY_JIT_MODE", "--std=c++17", *(f"-I{folder}" for folder in folders)]
     # The public compilers ask the driver for its device, even when given an architecture.
-    program = _NVRTCProgram(cupy._core.core._get_header_source() + source, "fit.cu", method="cubin")
+    program = _NVRTCProgram(
+        "#include <cupy/carray.cuh>\n#include <cupy/math_constants.h>\n" + source, "fit.cu", method="cubin"
+    )
     binary, _ = program.compile((*options, "-arch=sm_90", "--device-as-default-execution-space"))
     assert b"fit_one" in binary

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import gpusmooth as gs
 from gpusmooth._core.running import RunningEngine
 from gpusmooth._core.tiled import TiledEngine
-from gpusmooth._scatter import choose
+from gpusmooth._scatter import apart, choose
 
 
 @cache
@@ -103,9 +103,9 @@ def test_interpolation_is_exact_outside_its_box_and_drops_missing_rows(engine):
 @pytest.mark.parametrize(
     ("rows", "features", "gaps", "compiled", "expected"),
     [
-        (100, 1, False, "auto", {TiledEngine}),
+        (100, 1, False, "auto", set()),
         (100, 20, True, "auto", {TiledEngine}),
-        (500, 1000, False, "auto", {TiledEngine}),
+        (500, 1000, False, "auto", set()),
         (500, 200, True, "auto", {choose.compiled_engine}),
         (500, 200, True, False, {TiledEngine}),
         (100, 1, False, True, {choose.compiled_engine}),
@@ -113,11 +113,9 @@ def test_interpolation_is_exact_outside_its_box_and_drops_missing_rows(engine):
         (50_000, 1, False, False, {RunningEngine}),
     ],
 )
-def test_choice_of_engine(monkeypatch, rows, features, gaps, compiled, expected):
-    from gpusmooth._scatter import run
-
-    used, smoother = set(), run.Smoother
-    monkeypatch.setattr(run, "Smoother", lambda job, engine: used.add(engine) or smoother(job, engine))
+def test_engines_chosen_for_own_windows(monkeypatch, rows, features, gaps, compiled, expected):
+    used, smoother = set(), apart.Smoother
+    monkeypatch.setattr(apart, "Smoother", lambda job, engine: used.add(engine) or smoother(job, engine))
     rng = np.random.default_rng(7)
     y = np.where(rng.random((rows, features)) < 0.1 * gaps, np.nan, 1.0)
     with gs.config(compiled=compiled):

@@ -1,16 +1,24 @@
 """Array operations that the standard lacks, or that NumPy does much faster in its own way."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import array_api_compat as compat
 import array_api_extra as xpx
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
-Index: TypeAlias = Any  # a slice, or an array of positions
+Index: TypeAlias = Any  # a slice, an array of positions, or Runs
 
 ALL = slice(None)
+
+
+class Runs(NamedTuple):
+    """One run of consecutive positions for each of g rows."""
+
+    starts: Array
+    width: int
 
 
 def namespace(array: Array) -> Namespace:
@@ -58,13 +66,19 @@ def slices(total: int, step: int) -> list[slice]:
 
 
 def pick(array: Array, index: Index) -> Array:
-    """Select along axis 1 of a (g, n, ...) array: by slice, by (r,) positions or by (g, r) positions.
+    """Select along axis 1 of a (g, n, ...) array: by slice, runs, (r,) positions or (g, r) positions.
 
     For the last, an array with g = 1 serves every row of positions.
     """
     if isinstance(index, slice):
         return array[:, index, ...]
     xp = namespace(array)
+    if isinstance(index, Runs):
+        if xp is np:
+            shape = (len(array), array.shape[1] - index.width + 1, index.width, *array.shape[2:])
+            every_run = as_strided(array, shape, (*array.strides[:2], *array.strides[1:]))
+            return every_run[np.arange(len(array)), index.starts]
+        index = index.starts[:, None] + positions(index.width, array)
     if index.ndim == 1:
         return xp.take(array, index, axis=1)
     if isinstance(array, np.ndarray) and array.strides[0] == 0:

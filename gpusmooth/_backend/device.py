@@ -1,8 +1,9 @@
 """Choosing the device that runs a job, and what the job may use there."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 from .._config import MIB, settings
 from .arrays import Array, Namespace, namespace, to_host
 from .threads import Item, Result, map_threads, thread_limit
+
+log = logging.getLogger("gpusmooth")
 
 HOST_MEMORY = 256 * MIB
 # Starting CUDA takes about this long, so shorter jobs cannot gain.
@@ -48,7 +51,10 @@ class Place:
         return max(1, int(min(fitting, in_cache) if self.on_host else fitting))
 
     def for_work(self, seconds: float) -> "Place":
-        return self if seconds > THREAD_START_SECONDS else replace(self, threads=1)
+        """This place with as many threads as work of that many `seconds` on one core can use."""
+        return (
+            replace(self, threads=thread_limit()) if self.on_host and seconds > THREAD_START_SECONDS else self
+        )
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return map_threads(work, items, self.threads)
@@ -91,32 +97,40 @@ def _can_compute_in(xp: Namespace, y: Array) -> bool:
     return "float64" in xp.__array_namespace_info__().dtypes(device=compat.device(y))
 
 
+def _gpu_for(y: Array, device: str, cpu_seconds: float) -> tuple[Any, str]:
+    """The CuPy device to use, or None, and why."""
+    on_host = isinstance(y, np.ndarray)
+    if not on_host and compat.is_cupy_array(y) and device in ("auto", "cuda"):
+        return y.device, "y is there"
+    if device != "auto":
+        return None if device == "cpu" else _requested_gpu(device), f"device={device!r}"
+    if not on_host:
+        return None, "y is an array of another library"
+    overhead = GPU_START_SECONDS + 2 * y.nbytes / TRANSFER_BYTES_PER_SECOND
+    if cpu_seconds < overhead or cpu_seconds / thread_limit() < overhead:
+        return None, "the job is too short to gain from a GPU"
+    if (reason := why_no_gpu()) is not None:
+        return None, reason
+    return _requested_gpu("cuda"), "the job repays the transfer"
+
+
 @contextmanager
 def place_for(y: Array, device: str, cpu_seconds: float) -> Iterator[Place]:
     """Choose where to smooth `y`, given a rough time for the job on one core."""
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or like 'cuda:1'; got {device!r}")
     xp, memory = namespace(y), settings.get().memory
-    threads = thread_limit()
-    gpu = None
-    if xp is not np and compat.is_cupy_array(y) and device in ("auto", "cuda"):
-        gpu = y.device
-    elif device.startswith("cuda"):
-        gpu = _requested_gpu(device)
-    elif device == "auto" and xp is np:
-        overhead = GPU_START_SECONDS + 2 * y.nbytes / TRANSFER_BYTES_PER_SECOND
-        if cpu_seconds / threads > overhead and why_no_gpu() is None:
-            gpu = _requested_gpu("cuda")
-
+    gpu, reason = _gpu_for(y, device, cpu_seconds)
     # Empty windows are meant to give 0/0, and weights that are then discarded may overflow.
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), nullcontext() if gpu is None else gpu:
         if gpu is not None:
             import cupy
 
-            with gpu:
-                free = gpu.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
-                yield Place(namespace(cupy.empty(0)), gpu, memory or free // 2)
+            free = gpu.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+            place = Place(namespace(cupy.empty(0)), gpu, memory or free // 2)
         elif xp is not np and device == "auto" and _can_compute_in(xp, y):
-            yield Place(xp, compat.device(y), memory or HOST_MEMORY)
+            place = Place(xp, compat.device(y), memory or HOST_MEMORY)
         else:
-            yield Place(np, "cpu", memory or HOST_MEMORY, threads)
+            place = Place(np, "cpu", memory or HOST_MEMORY)
+        log.info("running on %s with %s (%s)", place.device, place.xp.__name__, reason)
+        yield place

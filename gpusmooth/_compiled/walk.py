@@ -79,7 +79,7 @@ def fit_direct(
             add_rows(x, y, w, lanes, low, high, centre, unit)
             for j in range(LANES):
                 value, slope = solve_direct(
-                    lanes[M0 + j], lanes[M1 + j], lanes[M2 + j], lanes[M3 + j], lanes[M4 + j] if DEGREE == 2 else 0.0,
+                    lanes[M0 + j], lanes[M1 + j], lanes[M2 + j], lanes[M3 + j], lanes[M4 + j],
                     lanes[R0 + j], lanes[R1 + j], lanes[R2 + j], (lanes[AT + j] - centre) * unit,
                 )  # fmt: skip
                 lanes[VALUE + j], lanes[SLOPE + j] = value, slope * unit

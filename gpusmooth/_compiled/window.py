@@ -28,16 +28,16 @@ def choose(condition: Any, yes: Any, no: Any) -> Any:
 def exponential(z: Any) -> Any:
     """exp(z) for −40 < z ≤ 0, to 1e-13. Unlike the library's, it vectorises."""
     z = z * (1.0 / 128.0)
-    power = 1.0 + z * (1.0 / 12.0)
-    for order in range(11):
-        power = 1.0 + z * power * (1.0 / (11 - order))
+    power = 1 / 362880 + z * (1 / 3628800 + z * (1 / 39916800))
+    power = 1 / 720 + z * (1 / 5040 + z * (1 / 40320 + z * power))
+    power = 1.0 + z * (1.0 + z * (1 / 2 + z * (1 / 6 + z * (1 / 24 + z * (1 / 120 + z * power)))))
     for _ in range(7):
         power = power * power
     return power
 
 
 def kernel_weight(distance: Any, nearest: Any, scale: Any, reach: Any) -> Any:
-    if GAUSSIAN:  # noqa: SIM108 (CuPy's JIT folds only statements on constants)
+    if GAUSSIAN:
         weight = exponential(gaussian_exponent(distance, nearest, scale))
     else:
         weight = PROFILE(distance * scale)
@@ -221,7 +221,8 @@ def centred(t: Any, mean: Any, rest: Any) -> Any:
 
 
 def fit_target(
-    x: Any, y: Any, w: Any, prior: Any, low: Any, high: Any, at: Any, nearest: Any, scale: Any, reach: Any, blur: Any
+    x: Any, y: Any, w: Any, prior: Any, low: Any, high: Any,
+    at: Any, nearest: Any, scale: Any, reach: Any, blur: Any,
 ) -> Any:  # fmt: skip
     """The value and slope of one whole fit. `w` is `prior` times the robust weights."""
     centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])

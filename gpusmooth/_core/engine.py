@@ -17,8 +17,8 @@ class Job:
     at: Points  # (g, m) each, finite, and sorted if there is one predictor
     method: Method
     place: Place
-    columns: int  # how many columns of y will pass through, over all calls
-    passes: int  # how often each of them will
+    columns: int = 1  # how many columns of y will pass through, over all calls
+    passes: int = 1  # how often each of them will
     slopes: bool = False
 
 

@@ -71,7 +71,7 @@ def _tree_vertices(sample: Sample, neighbors: int | None) -> Array:
 
 
 def _cut(x: Array, first: Array, last: Array) -> Array:
-    """The middle row of each cell, moved to the nearer end of its run of ties unless that is the cell's end."""
+    """Each cell's middle row, moved to the nearer end of its run of ties unless the cell ends there."""
     xp = namespace(x)
     middle = (first + last) // 2
     tied = pick(x, middle)

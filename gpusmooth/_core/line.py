@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, beside, namespace, pick, positions, search, slices, to_host
+from .._backend.arrays import ALL, Array, Runs, namespace, pick, positions, search, slices, to_host
 from .kernels import window_rule
 from .method import Method
 from .sample import Sample
@@ -12,7 +12,7 @@ from .tile import Tile, TileSize, Windows
 
 # Rows this few are not worth cutting into bands.
 SHORT_ROWS = 40
-FEWEST_TARGETS = 48
+FEWEST_TARGETS = 64
 
 
 def line_windows(sample: Sample, at: Array, method: Method, at_rows: bool = False) -> Windows:
@@ -72,11 +72,12 @@ def line_tiles(sample: Sample, at: Array, windows: Windows, size: TileSize) -> l
 
     tiles = []
     for i, (start, width) in enumerate(zip(starts.tolist(), np.maximum(widths, 1).tolist(), strict=True)):
+        band: slice | Runs
         if groups == 1:
             start = min(start, rows - width)
             band = slice(start, start + width)
         else:
-            band = xp.minimum(first[:, i : i + 1], rows - width) + beside(np.arange(width), x)
+            band = Runs(xp.minimum(first[:, i], rows - width), width)
         for part in slices(min(step, targets - i * step), size.pairs // (groups * width)):
             tiles.append(Tile(slice(i * step + part.start, i * step + part.stop), band))
     return tiles

@@ -36,7 +36,7 @@ def _basis(tile: Weighted, degree: int, slopes: bool) -> Basis:
 
 
 def operator_rows(tile: Weighted, degree: int, slopes: bool, y: Array | None = None) -> list[Array]:
-    """The (g, t, r) operators for the value and, if wanted, the slope; or their products with (g, r, 1) `y`."""
+    """The (g, t, r) operators for the value and, if wanted, the slope. Given (g, r, 1) `y`, times that."""
 
     def carefully(part: Weighted, values: Array | None) -> list[Array]:
         operators = _basis(part, degree, slopes).operators()

@@ -80,7 +80,8 @@ class RunningEngine:
             at, repeats = np.unique(job.at[0][feature, doubtful], return_inverse=True)
             direct = TiledEngine(replace(job, sample=_single(sample, one), at=(at[None],), passes=1))
             refit = direct.fit(y[one], None, None if robust is None else robust[one])
-            for output, values in zip(outputs, refit, strict=False):
+            redone: list[Array] = [refit.values, refit.slopes]
+            for output, values in zip(outputs, redone, strict=False):
                 output[feature, doubtful] = values[0, repeats, 0]
         return Fit(*outputs[..., None])
 

@@ -2,12 +2,24 @@
 
 from typing import NamedTuple
 
-from .._backend.arrays import Array, Index
+from .._backend.arrays import Array, Index, Runs
 
 
 class Tile(NamedTuple):
     targets: slice
     rows: Index  # every row that has weight for one of the targets
+
+    def pairs(self, groups: int, rows: int) -> int:
+        """The tile's size in a sample of that shape."""
+        band = self.rows
+        width = (
+            band.width
+            if isinstance(band, Runs)
+            else len(range(rows)[band])
+            if isinstance(band, slice)
+            else band.size
+        )
+        return int(groups * (self.targets.stop - self.targets.start) * width)
 
 
 class TileSize(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from .solve import Factors, pairs
 from .space import distances, space_tiles, space_windows, spatial_order
 from .tile import Tile, TileSize, Windows
 
-PAIRS_IN_CACHE = 2**17
+PAIRS_IN_CACHE = 2**18
 # Starting a tile costs as much as weighing this many pairs, on the host and on a device.
 HOST_OVERHEAD, DEVICE_OVERHEAD = 30_000, 30_000_000
 # Multiplying this many columns by a weight costs as much as working the weight out.
@@ -32,14 +33,15 @@ class TiledEngine:
         sample, method, place = job.sample, job.method, job.place
         (groups, rows), targets = sample.x[0].shape, job.at[0].shape[1]
 
-        overhead = HOST_OVERHEAD if place.on_host else DEVICE_OVERHEAD
+        overhead: float = HOST_OVERHEAD if place.on_host else DEVICE_OVERHEAD
         overhead /= 1 + job.columns * job.passes / COLUMNS_PER_WEIGHT
         matrices = len(pairs(method.terms))
         # A quarter of the memory each for one tile's temporaries and for what is kept of all tiles.
         bytes_per_pair = 4 * 8 * (6 + 3 * method.predictors + 2 * method.terms + 2 * matrices)
-        in_cache = PAIRS_IN_CACHE * (1 + job.columns / 8)
+        in_cache = PAIRS_IN_CACHE * max(1, job.columns / 16)
         self._size = TileSize(place.batch(bytes_per_pair, in_cache), overhead)
         self._kept: dict[tuple[str, int], Any] = {}
+        self._building: dict[tuple[str, int], Lock] = {}
 
         self._plan: Callable[[], Iterator[Tile]]
         if method.predictors == 1:
@@ -84,14 +86,15 @@ class TiledEngine:
         key = (kind, tile.targets.start)
         if (made := self._kept.get(key)) is not None:
             return made
-        made = make(tile)
-        (groups, rows), band = self._job.sample.x[0].shape, tile.rows
-        width = len(range(rows)[band]) if isinstance(band, slice) else band.shape[-1]
-        size = 8 * matrices * groups * (tile.targets.stop - tile.targets.start) * width
-        if self._job.columns * self._job.passes > 1 and size <= self._room and key not in self._kept:
-            self._room -= size
-            self._kept[key] = made
-        return made
+        size = 8 * matrices * tile.pairs(*self._job.sample.x[0].shape)
+        if self._job.columns * self._job.passes == 1 or size > self._room:
+            return make(tile)
+        # Threads at different blocks of columns reach a tile together, and one can build it for all.
+        with self._building.setdefault(key, Lock()):
+            if key not in self._kept:
+                self._room -= size
+                self._kept[key] = make(tile)
+        return self._kept[key]
 
     def _weigh(self, tile: Tile) -> Weighted:
         sample, method, xp = self._job.sample, self._job.method, self._job.place.xp

@@ -65,7 +65,7 @@ class AxisFilter:
         return inner
 
     def _fold_lines(self, source: Array, result: Array, stretch: Stretch) -> range:
-        """Fold a few long lines into rows one piece long, and sum shifted products. Return the pieces done."""
+        """Fold a few long lines into rows one piece long; sum shifted products. Return what was done."""
         xp, step = self._place.xp, self.band.step
         shifts = -(-(step + 2 * self.band.radius) // step)
         inner = stretch.inner[:-1]  # whole rows reach a little past the last piece's inputs

@@ -67,7 +67,7 @@ def as_floats(array: Array, single: bool = False) -> Array:
     xp = namespace(array)
     dtype = xp.float32 if single else xp.float64
     if isinstance(array, np.ma.MaskedArray):
-        return array.astype(dtype).filled(np.nan)
+        return np.ma.filled(array.astype(dtype), np.nan)
     return xp.astype(array, dtype, copy=False)
 
 

@@ -1,0 +1,41 @@
+"""Smoothing features that each have windows of their own."""
+
+from .._backend.arrays import Array, Index, pick
+from .._core.engine import Job
+from .._core.smoother import Smoother
+from .._core.tiled import TiledEngine
+from .._inputs.arrays import as_floats
+from .choose import Work
+from .layout import CELLS_IN_CACHE, Layout, blocks_of
+
+
+def smooth_apart(layout: Layout, work: Work, features: Array, count: Array) -> None:
+    """`count` holds the rows present for every feature of the table."""
+    table, method, longest = layout.table, layout.method, layout.longest
+    choice = work.own_windows(len(features))
+    place = layout.place.for_work(choice.seconds)
+
+    def smooth_block(block: Index) -> None:
+        rows, targets = layout.points(block)
+        y = as_floats(layout.by_feature(table.y, block, rows))
+        sample, kept = layout.sample(rows, y, layout.weights(block, rows), count[block], block)
+        if targets is rows and kept is None:
+            at = sample.x
+        else:
+            at = tuple(place.xp.broadcast_to(axis, (y.shape[0], table.targets)) for axis in targets.points)
+        smoother = Smoother(Job(sample, at, method, place), choice.engine)
+        y = y if kept is None else pick(y, kept)
+        layout.write(block, smoother(y[..., None], None, layout.precision).values, targets)
+
+    size = place.batch(2 * 8 * (24 + 4 * method.predictors) * longest, CELLS_IN_CACHE / longest)
+    if choice.engine is TiledEngine:
+        # Several predictors are tiled in space for one feature at a time only, so large ones go singly.
+        pairs, most = (longest * work.window, 2**23) if method.predictors == 1 else (longest**2, 2**18)
+        size = min(size, place.batch(8 * max(pairs, 1), most / max(pairs, 1)))
+    blocks = blocks_of(features, size)
+    # Few or huge features take turns, and the threads share each one's targets instead.
+    if len(blocks) >= place.threads and place.batch(8 * 12 * longest, 2) > 1:
+        place.map(smooth_block, blocks)
+    else:
+        for block in blocks:
+            smooth_block(block)

@@ -1,0 +1,74 @@
+"""Smoothing features that share their windows, by matrix products."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from .._backend.arrays import Array, Index, pick, to_host
+from .._core.engine import Job
+from .._core.sample import relative
+from .._core.smoother import Smoother
+from .._core.solve import pairs
+from .._core.tiled import TiledEngine
+from .._inputs.arrays import as_floats
+from .choose import Work
+from .layout import CELLS_IN_CACHE, Layout, blocks_of
+from .presence import positive
+
+# Matrix products with fewer columns than this spend their time on reading the weights.
+FEWEST_COLUMNS = 128
+
+# "same": all have the gaps of the first. "as weights": they differ, and windows do not depend on them.
+# "unknown": nobody has looked, and a block that turns out to have any is left undone.
+Gaps = Literal["same", "as weights", "unknown"]
+
+
+def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, count: int) -> Array:
+    """Smooth `features` on one geometry of `count` rows. Return those that remain to be smoothed."""
+    table, method, xp = layout.table, layout.method, layout.place.xp
+    first = slice(int(features[0]), int(features[0]) + 1)
+    rows, targets = layout.points(first)
+    example = rows.points[0]
+    if count < layout.usable_count:
+        example = layout.by_feature(table.y, first, rows)
+        if table.own_weights:
+            example = xp.where(positive(layout.weights(first, rows)), example, math.nan)
+    sample, kept = layout.sample(rows, example, layout.shared_weights(rows), np.array([count]), first)
+    order = rows.order if kept is None else kept if rows.order is None else pick(rows.order, kept)
+
+    own_weights = gaps == "as weights" or table.own_weights
+    linear = not (own_weights or method.iterations)
+    place = layout.place.for_work(work.shared_seconds(len(features), own_weights))
+    smoother = Smoother(Job(sample, targets.points, method, place, len(features)), TiledEngine)
+
+    def smooth_block(block: Index) -> Array | None:
+        """Return which of the block's features remain, or None if none does."""
+        y, prior = table.y.read(block, place, order), None
+        if gaps == "unknown" and not xp.isfinite(y).all():
+            return np.ones(y.shape[2], bool)
+        if table.weights is not None and table.own_weights:
+            prior = table.weights.read(block, place, order)
+        if gaps == "as weights":
+            present = xp.isfinite(y) if prior is None else xp.isfinite(y) & positive(prior)
+            prior = as_floats(present) if prior is None else xp.where(present, prior, 0.0)
+            # Any value of the feature's own can stand in for a gap, and keeps its range.
+            y = xp.where(present, y, xp.max(xp.where(present, y, -math.inf), axis=1, keepdims=True))
+        # One product with the operator is accurate in float32 once centred, and in float64 as it is.
+        centred = table.single or not linear
+        fit = smoother(y if linear else as_floats(y), relative(prior), layout.precision, centred)
+        layout.write(block, fit.values, targets)
+        return fit.doubtful
+
+    arrays = 4 if linear else 12 + 2 * (len(pairs(method.terms)) + method.terms)
+    # Where the weights cannot be kept, every block works them out again, so blocks are large.
+    keeps = 8 * work.fits * work.window * (1 if linear else 4) < place.memory / 8
+    in_cache = max(CELLS_IN_CACHE / layout.longest, FEWEST_COLUMNS) * (5 if linear else 1)
+    blocks = blocks_of(
+        features, place.batch(2 * 8 * arrays * layout.longest, in_cache if keeps else math.inf)
+    )
+    flags = place.map(smooth_block, blocks) if keeps else [smooth_block(block) for block in blocks]
+    flagged = [(block, flag) for block, flag in zip(blocks, flags, strict=True) if flag is not None]
+    if not flagged:
+        return features[:0]
+    return np.r_[tuple(block for block, _ in flagged)][to_host(xp.concat([flag for _, flag in flagged]))]
