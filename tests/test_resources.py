@@ -75,6 +75,14 @@ def test_auto_falls_back_and_cuda_says_why():
         gs.loess(X, COMPLETE, device="cuda:1")
 
 
+@pytest.mark.usefixtures("cupy_without_driver")
+def test_a_long_series_keeps_its_linear_engine_on_the_cpu(caplog):
+    x = np.arange(400_000)
+    with caplog.at_level("INFO", "gpusmooth"):
+        gs.loess(x, x)
+    assert caplog.messages == ["running on cpu with numpy (a GPU would not finish this job sooner)"]
+
+
 @pytest.mark.parametrize("number", range(len(CALLS)))
 def test_host_arrays_stream_through_another_device(monkeypatch, number):
     expected, strict = run_call(number), library("strict")

@@ -56,7 +56,9 @@ def positions(count: int, neighbour: Array) -> Array:
 
 def contiguous(array: Array) -> Array:
     """Lay an array out by rows, where the library shows its layout."""
-    return np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array
+    if isinstance(array, np.ndarray):
+        return np.ascontiguousarray(array)
+    return array.contiguous() if compat.is_torch_array(array) else array
 
 
 def slices(total: int, step: int) -> list[slice]:
@@ -109,6 +111,8 @@ def unsort(array: Array, order: Array) -> Array:
 def search(ordered: Array, values: Array, side: Any = "left") -> Array:
     """Find (g, m) values in (g, n) sorted rows."""
     xp = namespace(ordered)
+    if xp is not np:
+        ordered, values = contiguous(ordered), contiguous(values)
     if ordered.shape[0] == 1:
         return xp.searchsorted(ordered[0, :], values[0, :], side=side)[None, :]
     if xp is np and values.shape[1] >= 16:

@@ -22,6 +22,8 @@ HOST_MEMORY = 256 * MIB
 GPU_START_SECONDS = 0.3
 # A cautious rate for copies between pageable host memory and a GPU.
 TRANSFER_BYTES_PER_SECOND = 5e9
+# A cautious guess at how many cores a GPU is worth, running the same array code.
+GPU_CORES = 50
 # Below this much work, starting threads costs more than they save.
 THREAD_START_SECONDS = 1e-3
 
@@ -97,7 +99,7 @@ def _can_compute_in(xp: Namespace, y: Array) -> bool:
     return "float64" in xp.__array_namespace_info__().dtypes(device=compat.device(y))
 
 
-def _gpu_for(y: Array, device: str, cpu_seconds: float) -> tuple[Any, str]:
+def _gpu_for(y: Array, device: str, cpu_seconds: float, generic_seconds: float) -> tuple[Any, str]:
     """The CuPy device to use, or None, and why."""
     on_host = isinstance(y, np.ndarray)
     if not on_host and compat.is_cupy_array(y) and device in ("auto", "cuda"):
@@ -106,21 +108,21 @@ def _gpu_for(y: Array, device: str, cpu_seconds: float) -> tuple[Any, str]:
         return None if device == "cpu" else _requested_gpu(device), f"device={device!r}"
     if not on_host:
         return None, "y is an array of another library"
-    overhead = GPU_START_SECONDS + 2 * y.nbytes / TRANSFER_BYTES_PER_SECOND
-    if cpu_seconds < overhead or cpu_seconds / thread_limit() < overhead:
-        return None, "the job is too short to gain from a GPU"
+    gpu_seconds = GPU_START_SECONDS + 2 * y.nbytes / TRANSFER_BYTES_PER_SECOND + generic_seconds / GPU_CORES
+    if cpu_seconds < gpu_seconds or cpu_seconds / thread_limit() < gpu_seconds:
+        return None, "a GPU would not finish this job sooner"
     if (reason := why_no_gpu()) is not None:
         return None, reason
     return _requested_gpu("cuda"), "the job repays the transfer"
 
 
 @contextmanager
-def place_for(y: Array, device: str, cpu_seconds: float) -> Iterator[Place]:
-    """Choose where to smooth `y`, given a rough time for the job on one core."""
+def place_for(y: Array, device: str, cpu_seconds: float, generic_seconds: float) -> Iterator[Place]:
+    """Choose where to smooth `y`, given rough times on one core for the best engine and for array code."""
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or like 'cuda:1'; got {device!r}")
     xp, memory = namespace(y), settings.get().memory
-    gpu, reason = _gpu_for(y, device, cpu_seconds)
+    gpu, reason = _gpu_for(y, device, cpu_seconds, generic_seconds)
     # Empty windows are meant to give 0/0, and weights that are then discarded may overflow.
     with np.errstate(all="ignore"), nullcontext() if gpu is None else gpu:
         if gpu is not None:

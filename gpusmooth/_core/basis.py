@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
-from .._backend.arrays import Array, namespace
+from .._backend.arrays import Array, empty, namespace
 
 # A term is dropped if the lower ones leave less than this share of its sum of squares.
 IDENTIFIED_SHARE = 1e-14
@@ -34,19 +34,19 @@ def readouts(coordinates: Sequence[Array], degree: int, slope_unit: Array | None
 class Basis:
     """Polynomials that are orthonormal under each window's weights. Dropped ones are 0."""
 
-    weights: Array  # (..., rows), summing to 1; NaN for an empty window
-    terms: list[Array]  # (..., rows) each, without the constant
-    kept: list[Array]  # (..., 1) each
-    readouts: list[list[Array]]  # (..., 1) each, with the constant
+    terms: Array  # (terms, g, t, rows)
+    weighted: Array  # the same times weights that sum to 1; NaN for an empty window
+    kept: list[Array]  # (g, t, 1) each, without the constant
+    readouts: Array  # (g, t, outputs, terms)
 
     def operators(self) -> list[Array]:
-        """For each readout, the weights whose product with y gives it."""
-        operators = []
-        for polynomial, *factors in self.readouts:
-            for factor, term in zip(factors, self.terms, strict=True):
-                polynomial = polynomial + factor * term
-            operators.append(self.weights * polynomial)
-        return operators
+        """For each output, the (g, t, rows) weights whose product with y gives it."""
+        xp = namespace(self.terms)
+        return list(xp.unstack(self.readouts @ _by_window(self.weighted), axis=-2))
+
+
+def _by_window(terms: Array) -> Array:
+    return namespace(terms).permute_dims(terms, (1, 2, 0, 3))
 
 
 def orthonormal_basis(
@@ -76,22 +76,24 @@ def orthonormal_basis(
         at_target.append(-centre * standardise)
         unit = xp.where(varies, standardise / extent, 0.0)
 
-    terms = monomials(at_rows, degree)
+    raw = monomials(at_rows, degree)
     outputs = readouts(at_target or [unit], degree, unit if slopes else None)
+    # Values at the target follow each term's rows through the same steps.
+    ends = xp.stack([xp.concat(output, axis=-1) for output in outputs], axis=-2)
+    terms, weighted = (empty((1 + len(raw), *weights.shape), weights) for _ in range(2))
+    terms[0, ...], weighted[0, ...] = 1.0, weights
     kept = []
-    for i, term in enumerate(terms):
-        before = mean(term * term)
+    for i, term in enumerate(raw, start=1):
+        before, end = mean(term * term), ends[..., i : i + 1]
         # The second sweep removes what rounding left of the first.
         for _ in range(2):
-            for j in range(-1, i):
-                overlap = mean(term if j < 0 else term * terms[j])
-                term = term - (overlap if j < 0 else overlap * terms[j])
-                for output in outputs:
-                    output[i + 1] = output[i + 1] - overlap * output[j + 1]
+            overlaps = _by_window(weighted[:i, ...]) @ term[..., None]
+            term = term - (overlaps.mT @ _by_window(terms[:i, ...]))[..., 0, :]
+            end = end - ends[..., :i] @ overlaps
         after = mean(term * term)
         kept.append(after > IDENTIFIED_SHARE * before)
-        normalise = xp.where(kept[i], 1.0 / xp.sqrt(after), 0.0)
-        terms[i] = term * normalise
-        for output in outputs:
-            output[i + 1] = output[i + 1] * normalise
-    return Basis(weights, terms, kept, outputs)
+        normalise = xp.where(kept[-1], 1.0 / xp.sqrt(after), 0.0)
+        terms[i, ...] = term * normalise
+        weighted[i, ...] = terms[i, ...] * weights
+        ends[..., i : i + 1] = end * normalise[..., None]
+    return Basis(terms, weighted, kept, ends)

@@ -20,6 +20,7 @@ class Job:
     columns: int = 1  # how many columns of y will pass through, over all calls
     passes: int = 1  # how often each of them will
     slopes: bool = False
+    own_weights: bool = False  # whether the columns will differ in prior or robust weights
 
 
 class Fit(NamedTuple):

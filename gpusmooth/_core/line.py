@@ -12,7 +12,6 @@ from .tile import Tile, TileSize, Windows
 
 # Rows this few are not worth cutting into bands.
 SHORT_ROWS = 40
-FEWEST_TARGETS = 64
 
 
 def line_windows(sample: Sample, at: Array, method: Method, at_rows: bool = False) -> Windows:
@@ -56,9 +55,9 @@ def line_tiles(sample: Sample, at: Array, windows: Windows, size: TileSize) -> l
     # Longer tiles have fewer fixed costs, but more of their band lies outside each window.
     step = math.sqrt(size.overhead * targets / (groups * rows))
     if groups == 1:
-        # Matrix products slow down on few targets, and a tile an eighth of a window long wastes little.
+        # A tile an eighth of a window long wastes little.
         typical = float(to_host(xp.mean(windows.reach) / (at[0, -1] - at[0, 0])))
-        step = max(step, FEWEST_TARGETS, min(0.25 * typical * targets, 8 * FEWEST_TARGETS))
+        step = max(step, size.targets, min(0.25 * typical * targets, 8 * size.targets))
     step = min(8 * math.ceil(step / 8), targets)
     count = -(-targets // step)
     padded = xp.minimum(positions(count * step, x), targets - 1)

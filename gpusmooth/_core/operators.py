@@ -92,18 +92,19 @@ def _from_moments(tile: Weighted, degree: int, slopes: bool, y: Array | None) ->
     return outputs, factors.sound() & np.isfinite(moments[-1])
 
 
-def moment_matrices(tile: Weighted, degree: int, slopes: bool) -> tuple[Array, list[list[Array]]]:
-    """For one geometry whose columns differ in weights: (entries, t, r) matrices, and (t, 1) readouts.
+def moment_matrices(tile: Weighted, degree: int, slopes: bool) -> tuple[Array, Array]:
+    """For one geometry whose columns differ in weights: (entries, t, r) matrices, and the readouts.
 
     Their products with the weights are the Gram entries, in the order of `solve.pairs`. The first
     of them, one per term, give the right-hand sides when multiplied by weights times y.
+    The readouts have shape (outputs, terms, t, 1).
     """
     basis = _basis(tile, degree, slopes)
-    xp = namespace(basis.weights)
-    weighted = [basis.weights, *(basis.weights * term for term in basis.terms)]
-    matrices = list(weighted)
-    for i, j in pairs(len(weighted))[len(weighted) :]:
-        entry = weighted[i] * basis.terms[j - 1]
+    xp, weighted = namespace(basis.terms), basis.weighted[:, 0, ...]
+    columns = [weighted]
+    for j, kept in enumerate(basis.kept, start=1):
+        column = weighted[j:, ...] * basis.terms[j, ...]
         # A dropped term keeps a harmless diagonal entry, and its coefficient comes out as 0.
-        matrices.append(xp.where(basis.kept[i - 1], entry, basis.weights) if i == j else entry)
-    return xp.concat(matrices), [[factor[0, ...] for factor in readout] for readout in basis.readouts]
+        column[0, ...] = xp.where(kept[0, ...], column[0, ...], weighted[0, ...])
+        columns.append(column)
+    return xp.concat(columns), xp.permute_dims(basis.readouts, (2, 3, 1, 0))

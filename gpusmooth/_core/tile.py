@@ -17,16 +17,17 @@ class Tile(NamedTuple):
             if isinstance(band, Runs)
             else len(range(rows)[band])
             if isinstance(band, slice)
-            else band.size
+            else band.shape[0]
         )
         return int(groups * (self.targets.stop - self.targets.start) * width)
 
 
 class TileSize(NamedTuple):
-    """Sizes in (geometry, target, row) triples, pairs for short."""
+    """Sizes, the first two in (geometry, target, row) triples, pairs for short."""
 
     pairs: int  # the most that one tile may hold
     overhead: float  # as many as cost what starting a tile does
+    targets: int  # the fewest that make an efficient matrix product
 
 
 class Windows(NamedTuple):

@@ -21,6 +21,8 @@ PAIRS_IN_CACHE = 2**18
 HOST_OVERHEAD, DEVICE_OVERHEAD = 30_000, 30_000_000
 # Multiplying this many columns by a weight costs as much as working the weight out.
 COLUMNS_PER_WEIGHT = 100
+# Per tile, for one product and, shorter because each wasted row costs more, for moments.
+FEWEST_TARGETS = {False: 64, True: 32}
 TILES_AT_ONCE = 256
 # A Gaussian is cut relative to its nearest row, so a column that lacks the near rows loses digits.
 LEAST_GAUSSIAN_PIVOT = 1e-4
@@ -35,11 +37,13 @@ class TiledEngine:
 
         overhead: float = HOST_OVERHEAD if place.on_host else DEVICE_OVERHEAD
         overhead /= 1 + job.columns * job.passes / COLUMNS_PER_WEIGHT
-        matrices = len(pairs(method.terms))
+        matrices = len(pairs(method.terms)) if job.own_weights else 0
         # A quarter of the memory each for one tile's temporaries and for what is kept of all tiles.
-        bytes_per_pair = 4 * 8 * (6 + 3 * method.predictors + 2 * method.terms + 2 * matrices)
+        bytes_per_pair = 4 * 8 * (6 + 3 * method.predictors + 3 * method.terms + 2 * matrices)
         in_cache = PAIRS_IN_CACHE * max(1, job.columns / 16)
-        self._size = TileSize(place.batch(bytes_per_pair, in_cache), overhead)
+        self._size = TileSize(
+            place.batch(bytes_per_pair, in_cache), overhead, FEWEST_TARGETS[job.own_weights]
+        )
         self._kept: dict[tuple[str, int], Any] = {}
         self._building: dict[tuple[str, int], Lock] = {}
 
@@ -150,8 +154,7 @@ class TiledEngine:
         weighted_y = weights * y
 
         def build(tile: Tile) -> tuple[Array, Array]:
-            matrices, readouts = moment_matrices(self._weigh(tile), job.method.degree, job.slopes)
-            return matrices, xp.stack([xp.stack(readout) for readout in readouts])
+            return moment_matrices(self._weigh(tile), job.method.degree, job.slopes)
 
         def accumulate(tile: Tile) -> None:
             matrices, factors[:, :, tile.targets, :] = self._remembered("moments", tile, build, entries)

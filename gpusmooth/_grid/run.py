@@ -21,7 +21,7 @@ def smooth_grid(y: Array, bands: dict[int, Band], zeros_outside: bool, single: b
     seconds = (
         1e-9 * math.prod(y.shape) * (1 + sum(0.03 * (band.step + 2 * band.radius) for band in bands.values()))
     )
-    with place_for(y, device, seconds) as place:
+    with place_for(y, device, seconds, seconds) as place:
         source = y if namespace(y) is place.xp else to_host(y)
         xp, order = namespace(source), _axis_order(source, bands)
         dtype = xp.float32 if single else xp.float64

@@ -95,6 +95,7 @@ class Work:
     def shares_windows(self, features: int, own_weights: bool, all_features: int) -> bool:
         """Whether features with the same rows should share one geometry, in a table of `all_features`."""
         own = self.own_windows(all_features)
-        if own.engine is TiledEngine and features == all_features:
+        one_product = not (own_weights or self.method.iterations)
+        if one_product and own.engine is TiledEngine and features == all_features:
             return True
         return self.shared_seconds(features, own_weights) < own.seconds * features / all_features

@@ -1,7 +1,7 @@
 """Smoothing a whole table: the features that can share windows, then the rest."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -27,14 +27,14 @@ def smooth_table(table: Table, method: Method, span: Array, share: float, device
             f"degree {method.degree} in {method.predictors} predictors makes {method.terms} polynomial "
             f"terms, and at most {MOST_TERMS} are supported; lower degree or drop predictors from x"
         )
-    work, features = Work(method, table.y.rows, table.targets, share), table.y.count
-    seconds = work.own_windows(features).seconds
-    if not table.paired:
-        seconds = min(seconds, work.shared_seconds(features, table.own_weights))
-    with place_for(table.y.array, device, seconds) as place:
+    features = table.y.count
+    on_host, on_device = (Work(method, table.y.rows, table.targets, share, host) for host in (True, False))
+    shared = math.inf if table.paired else on_host.shared_seconds(features, table.own_weights)
+    seconds = [min(shared, work.own_windows(features).seconds) for work in (on_host, on_device)]
+    with place_for(table.y.array, device, *seconds) as place:
         result = Result(table.y, table.axis, table.targets, table.single, place)
         if features and table.targets:
-            _smooth(Layout(table, method, span, place, result), replace(work, on_host=place.on_host))
+            _smooth(Layout(table, method, span, place, result), on_host if place.on_host else on_device)
         finished = result.finished()
     return like(finished, table.y.array)
 

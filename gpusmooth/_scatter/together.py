@@ -40,7 +40,9 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
     own_weights = gaps == "as weights" or table.own_weights
     linear = not (own_weights or method.iterations)
     place = layout.place.for_work(work.shared_seconds(len(features), own_weights))
-    smoother = Smoother(Job(sample, targets.points, method, place, len(features)), TiledEngine)
+    smoother = Smoother(
+        Job(sample, targets.points, method, place, len(features), own_weights=not linear), TiledEngine
+    )
 
     def smooth_block(block: Index) -> Array | None:
         """Return which of the block's features remain, or None if none does."""
@@ -60,14 +62,17 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
         layout.write(block, fit.values, targets)
         return fit.doubtful
 
-    arrays = 4 if linear else 12 + 2 * (len(pairs(method.terms)) + method.terms)
-    # Where the weights cannot be kept, every block works them out again, so blocks are large.
-    keeps = 8 * work.fits * work.window * (1 if linear else 4) < place.memory / 8
-    in_cache = max(CELLS_IN_CACHE / layout.longest, FEWEST_COLUMNS) * (5 if linear else 1)
-    blocks = blocks_of(
-        features, place.batch(2 * 8 * arrays * layout.longest, in_cache if keeps else math.inf)
-    )
-    flags = place.map(smooth_block, blocks) if keeps else [smooth_block(block) for block in blocks]
+    # Half the memory is for a block, and half for the tiles.
+    matrices = 1 if linear else len(pairs(method.terms))
+    column_bytes = 2 * 8 * layout.longest * (4 if linear else 12 + 2 * (matrices + method.terms))
+    if 8 * matrices * max(table.targets, count) * (work.window + 64) < place.memory / 4:
+        in_cache = max(CELLS_IN_CACHE / layout.longest, FEWEST_COLUMNS) * (5 if linear else 1)
+        blocks = blocks_of(features, place.batch(column_bytes, in_cache))
+        flags = place.map(smooth_block, blocks)
+    else:
+        # The weights cannot be kept, so few large blocks take turns and the threads share their tiles.
+        blocks = blocks_of(features, place.memory // column_bytes)
+        flags = [smooth_block(block) for block in blocks]
     flagged = [(block, flag) for block, flag in zip(blocks, flags, strict=True) if flag is not None]
     if not flagged:
         return features[:0]
