@@ -121,3 +121,26 @@ def test_engines_chosen_for_own_windows(monkeypatch, rows, features, gaps, compi
     with gs.config(compiled=compiled):
         assert_allclose(gs.loess(rng.random(rows), y), 1)
     assert used == expected
+
+
+@pytest.mark.parametrize(("degree", "iterations", "origin"), [(1, 0, 0), (2, 0, 1e6), (2, 1, 0)])
+def test_clustered_long_series_are_fitted_on_a_digest(monkeypatch, degree, iterations, origin):
+    from gpusmooth._compiled import engine
+
+    digests, digest = [], engine.digest
+    monkeypatch.setattr(engine, "digest", lambda *rows: digests.append(1) or digest(*rows))
+    rng = np.random.default_rng(8)
+    x = origin + rng.integers(0, 3, 12_000) + 1e-4 * rng.normal(size=12_000)
+    y = np.column_stack([np.sin(x - origin) + rng.standard_t(3, 12_000)] * 2)
+    y[::7, 1] = np.nan
+    options = {"span": 0.5, "degree": degree, "iterations": iterations}
+    with forced("compiled"):
+        fit = gs.loess(x, y, **options)
+        assert digests
+        # Without room for stand-ins, every window is summed directly.
+        rows = rng.integers(12_000, size=20)
+        monkeypatch.setattr(engine, "COVER_ROOM", 0)
+        expected = (
+            gs.loess(x, y, **options)[rows] if iterations else reference.loess(x, y, at=x[rows], **options)
+        )
+    assert_allclose(fit[rows], expected, rtol=0, atol=1e-9)

@@ -1,67 +1,21 @@
-"""The launcher of the scalar loops on the CPU, through numba."""
+"""The launcher of the scalar loops on the CPU."""
 
-import hashlib
 import math
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from .._backend.arrays import Array, slices
 from .._core.engine import Fit, Job
 from .._core.running import RUNNING_ROWS
-from .specialise import Variant, specialise
+from .cpu import loops
+from .digest import digest
+from .specialise import Variant
 from .sweep import SCRATCH_WIDTH
-from .walk import LANES_LENGTH
 
-# Only sums over rows may be reordered, which is what lets them vectorise. NaN keeps its meaning.
-REORDERED = {"moments", "fit_carefully", "sweep"}
 TARGETS_PER_THREAD = 2000
-
-
-@cache
-def _source_digest() -> str:
-    package = Path(__file__).parents[1]
-    sources = sorted([*package.glob("_compiled/*.py"), *package.glob("_core/*.py")])
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]
-
-
-def _stack_lanes(typing_context: Any) -> Any:
-    """Room on the stack. Unlike an array it overlaps no input, so the sums can stay in registers."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        room = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=LANES_LENGTH)
-        room.align = 64
-        return room
-
-    return numba.types.CPointer(numba.float64)(), generate
-
-
-@cache
-def _loops(variant: Variant) -> Any:
-    def jit(function: Any) -> Any:
-        flags = {"contract", "reassoc", "nsz"} if function.__name__ in REORDERED else {"contract"}
-        options: dict[str, Any] = {"fastmath": flags, "error_model": "numpy", "nogil": True, "_nrt": False}
-        if function.__name__ != "fit_features":
-            return numba.njit(
-                function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **options
-            )
-        # numba's disk cache goes by name, and sees neither the bound values nor edits to helpers.
-        label = "_".join(str(int(value)) for value in variant[1:])
-        function.__qualname__ = f"{variant.kernel.name}_{label}_{_source_digest()}"
-        dispatcher = numba.njit(function, **options)
-        with suppress(RuntimeError):  # raised where no folder is writable
-            dispatcher.enable_caching()
-        return dispatcher
-
-    return specialise(variant, jit, math.hypot, UNSIGNED=np.uint64, NEW_LANES=intrinsic(_stack_lanes))[
-        "fit_features"
-    ]
+# For one window's stand-ins and leftover rows. A million rows need about 1,500.
+COVER_ROOM = 2**13
 
 
 def _input(array: Array, dtype: Any = np.float64) -> Array:
@@ -95,16 +49,39 @@ class CompiledEngine:
         if prior is None:
             prior = np.ones((1, y.shape[1] if weighted else 0))
         weights = prior if robust is None else prior * robust[..., 0]
-        loops = _loops(Variant(method.kernel, method.degree, method.adaptive, weighted, bool(self._running)))
-        inputs = (self._x, _input(y[..., 0]), _input(weights), _input(prior), *self._sizes, self._at)
+        variant = Variant(method.kernel, method.degree, method.adaptive, weighted, bool(self._running))
+        rows = (self._x, _input(y[..., 0]), _input(weights), _input(prior))
         groups, targets = job.at[0].shape
-        values, slopes = np.empty((groups, targets)), np.empty((groups, targets if job.slopes else 0))
-
-        def run(part: slice) -> None:
-            group = min(part.stop - part.start, job.place.batch(4 * 8 * SCRATCH_WIDTH, math.inf))
-            scratch = np.empty((group if self._running else 0, SCRATCH_WIDTH))
-            loops(*inputs, values, slopes, part.start, part.stop, scratch)
-
+        outputs = np.empty((groups, targets)), np.empty((groups, targets if job.slopes else 0))
         share = max(-(-targets // job.place.threads), TARGETS_PER_THREAD) if groups == 1 else targets
-        job.place.map(run, slices(targets, share))
-        return Fit(values[..., None], slopes[..., None] if job.slopes else None)
+        parts = slices(targets, share)
+
+        def fit_part(part: slice) -> Array:
+            group = min(part.stop - part.start, job.place.batch(4 * 8 * SCRATCH_WIDTH, math.inf))
+            scratch, finished = (
+                np.empty((group if self._running else 0, SCRATCH_WIDTH)),
+                np.empty(groups, bool),
+            )
+            loops(variant)["fit_features"](
+                *rows, *self._sizes, self._at, *outputs, part.start, part.stop, scratch, finished
+            )
+            return finished
+
+        def finish(feature: int) -> None:
+            x, y, w, prior, at = (array[min(feature, len(array) - 1)] for array in (*rows, self._at))
+            sizes = [size[feature] for size in self._sizes]
+            if not weighted:
+                w = prior = _input(np.ones(len(x)))
+            runs = digest(x[: sizes[0]], y, w)
+            fit_covered = loops(variant._replace(weighted=True))["fit_covered"]  # stand-ins have weights
+            arguments = (*sizes, at, *(output[feature] for output in outputs))
+            job.place.map(
+                lambda part: fit_covered(
+                    x, y, w, prior, runs, np.empty((3, COVER_ROOM)), *arguments, part.start, part.stop
+                ),
+                parts,
+            )
+
+        for feature in np.flatnonzero(~np.all(job.place.map(fit_part, parts), axis=0)).tolist():
+            finish(feature)
+        return Fit(outputs[0][..., None], outputs[1][..., None] if job.slopes else None)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._core.kernels import Kernel, uniform, window_rule
 from .._core.running import taylor_table
-from . import sweep, walk, window
+from . import cover, sweep, walk, window
 
 
 class Variant(NamedTuple):
@@ -38,7 +38,7 @@ def specialise(variant: Variant, jit: Callable[[Any], Any], hypot: Any, **provid
         **provided,
     }
     compiled: dict[str, Any] = dict(bound)
-    for module in (window, sweep, walk):  # each imports only from those before it
+    for module in (window, sweep, walk, cover):  # each imports only from those before it
         names = {**vars(module), **bound}
         for name, function in vars(module).items():
             if isinstance(function, FunctionType):

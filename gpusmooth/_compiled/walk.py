@@ -17,6 +17,8 @@ AT, BANDWIDTH, NEAREST, SCALE, REACH, VALUE, SLOPE, M0, M1, R0, M2, R1, M3, M4, 
 )
 # Fitting a target by itself costs as much as this many more rows in its window.
 SINGLE_OVERHEAD = 100
+# Windows of more rows are fitted faster on a digest, which costs as much as summing all rows this often.
+WIDE, DIGEST_COST = 4000, 30
 
 
 def add_rows(x: Any, y: Any, w: Any, lanes: Any, low: Any, high: Any, centre: Any, unit: Any) -> Any:
@@ -93,10 +95,10 @@ def fit_direct(
 
 
 def fit_marked(
-    x: Any, y: Any, w: Any, prior: Any, count: Any, q: Any, width: Any,
+    x: Any, y: Any, w: Any, prior: Any, allowance: Any, count: Any, q: Any, width: Any,
     at: Any, values: Any, slopes: Any, first: Any, last: Any,
 ) -> Any:  # fmt: skip
-    """Fit, one by one, the targets whose value is NaN."""
+    """Fit, one by one, the targets whose value is NaN. Stop with False after `allowance` wide rows."""
     start = 0
     middle = 0
     low = 0
@@ -112,15 +114,20 @@ def fit_marked(
             start, middle, h, nearest = locate(x, count, q, width, at[i], start, middle)
             scale, reach, blur = WINDOW(h, nearest, abs(at[i]))
             low, high = band(x, count, at[i] - reach, at[i] + reach, low, high)
+            if high - low > WIDE:
+                allowance -= high - low
+                if allowance < 0:
+                    return False
             value, slope = fit_target(x, y, w, prior, low, high, at[i], nearest, scale, reach, blur)
         values[i] = value
         if slopes.size:
             slopes[i] = slope
+    return True
 
 
 def fit_features(
     x: Any, y: Any, w: Any, prior: Any, count: Any, q: Any, width: Any,
-    at: Any, values: Any, slopes: Any, first: Any, last: Any, scratch: Any,
+    at: Any, values: Any, slopes: Any, first: Any, last: Any, scratch: Any, finished: Any,
 ) -> Any:  # fmt: skip
     """Fit the (g, n) features at targets `first` to `last`. Arrays of one row serve all features."""
     lanes = NEW_LANES()
@@ -134,4 +141,5 @@ def fit_features(
             fit_running(xs, y[f], ws, scratch, lanes, *job)
         else:
             fit_direct(xs, y[f], ws, lanes, *job)
-        fit_marked(xs, y[f], ws, prior[min(f, prior.shape[0] - 1)], *job)
+        allowance = DIGEST_COST * count[f] if RUNNING else math.inf
+        finished[f] = fit_marked(xs, y[f], ws, prior[min(f, prior.shape[0] - 1)], float(allowance), *job)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, namespace
+from .._backend.arrays import Array, differences, namespace
 from .basis import Basis, monomials, orthonormal_basis, readouts
 from .sample import Points
 from .solve import Factors, pairs
@@ -23,7 +23,8 @@ class Weighted(NamedTuple):
 
 
 def offsets(x: Points, at: Points) -> list[Array]:
-    return [rows[..., None, :] - targets[..., None] for rows, targets in zip(x, at, strict=True)]
+    """Per predictor, the (g, t, r) differences of rows from targets."""
+    return [differences(rows, targets) for rows, targets in zip(x, at, strict=True)]
 
 
 def _basis(tile: Weighted, degree: int, slopes: bool) -> Basis:

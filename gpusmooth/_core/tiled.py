@@ -16,9 +16,9 @@ from .solve import Factors, pairs
 from .space import distances, space_tiles, space_windows, spatial_order
 from .tile import Tile, TileSize, Windows
 
-PAIRS_IN_CACHE = 2**18
+PAIRS_IN_CACHE = 2**19
 # Starting a tile costs as much as weighing this many pairs, on the host and on a device.
-HOST_OVERHEAD, DEVICE_OVERHEAD = 30_000, 30_000_000
+HOST_OVERHEAD, DEVICE_OVERHEAD = 20_000, 30_000_000
 # Multiplying this many columns by a weight costs as much as working the weight out.
 COLUMNS_PER_WEIGHT = 100
 # Per tile, for one product and, shorter because each wasted row costs more, for moments.

@@ -1,0 +1,90 @@
+"""Fitting wide windows on the stand-ins of a `Digest`."""
+
+import math
+from typing import Any
+
+from .digest import LEAF, POINTS, STAND_INS
+from .walk import fit_marked
+from .window import UNSIGNED, WINDOW, band, fit_target, locate
+
+
+def largest_run(runs: Any, row: Any, high: Any, at: Any, reach: Any) -> Any:
+    """The entry and length of the longest usable run from `row`; length 0 if there is none."""
+    found = 0
+    length = 0
+    for level in range(runs.starts.size):
+        size = LEAF << level
+        if row & (size - 1) or row + size > high:
+            break
+        run = runs.starts[level] + (row >> level) // LEAF
+        distance = abs(runs.centres[run] - at)
+        radius = runs.radii[run]
+        # The kernel has a kink at the target, and near the rim it varies too much in relative terms.
+        if distance < radius or distance + 3.0 * radius > reach:
+            break
+        if runs.filled[run]:
+            found = run
+            length = size
+    return found, length
+
+
+def cover(x: Any, y: Any, w: Any, runs: Any, room: Any, row: Any, high: Any, at: Any, reach: Any) -> Any:
+    """Fill `room` with a window's stand-ins and leftover rows, x counted from the target.
+
+    Return how many, or 0 if they do not fit.
+    """
+    used = 0
+    while row < high:
+        if used + LEAF > room.shape[1]:
+            return 0
+        run, length = largest_run(runs, row, high, at, reach)
+        if length:
+            offset = runs.centres[run] - at
+            for k in range(STAND_INS):
+                i = UNSIGNED(used + k)
+                room[0, i] = offset + runs.radii[run] * POINTS[k]
+                room[1, i] = runs.values[run, k]
+                room[2, i] = runs.weights[run, k]
+            used += STAND_INS
+        else:
+            length = min(LEAF - row % LEAF, high - row)
+            for k in range(length):
+                i = UNSIGNED(used + k)
+                j = UNSIGNED(row + k)
+                room[0, i] = x[j] - at
+                room[1, i] = y[j]
+                room[2, i] = w[j]
+            used += length
+        row += length
+    return used
+
+
+def fit_covered(
+    x: Any, y: Any, w: Any, prior: Any, runs: Any, room: Any, count: Any, q: Any, width: Any,
+    at: Any, values: Any, slopes: Any, first: Any, last: Any,
+) -> Any:  # fmt: skip
+    """Fit the targets whose value is NaN; on the rows themselves if `room` overflows or has no weight."""
+    start = 0
+    middle = 0
+    low = 0
+    high = 0
+    previous = -1
+    for i in range(first, last):
+        if values[i] == values[i]:
+            continue
+        if previous >= 0 and at[i] == at[previous]:
+            value, slope = values[previous], slopes[previous] if slopes.size else 0.0
+        else:
+            previous = i
+            start, middle, h, nearest = locate(x, count, q, width, at[i], start, middle)
+            scale, reach, blur = WINDOW(h, nearest, abs(at[i]))
+            low, high = band(x, count, at[i] - reach, at[i] + reach, low, high)
+            used = cover(x, y, w, runs, room, low, high, at[i], reach)
+            if used == 0:
+                continue
+            xs, ys, ws = room[0], room[1], room[2]
+            value, slope = fit_target(xs, ys, ws, ws, 0, used, 0.0, nearest, scale, reach, blur)
+        values[i] = value
+        if slopes.size:
+            slopes[i] = slope
+    fit_marked(x, y, w, prior, math.inf, count, q, width, at, values, slopes, first, last)
