@@ -123,17 +123,28 @@ def test_engines_chosen_for_own_windows(monkeypatch, rows, features, gaps, compi
     assert used == expected
 
 
-@pytest.mark.parametrize(("degree", "iterations", "origin"), [(1, 0, 0), (2, 0, 1e6), (2, 1, 0)])
-def test_clustered_long_series_are_fitted_on_a_digest(monkeypatch, degree, iterations, origin):
+@pytest.mark.parametrize(
+    ("kernel", "width", "degree", "iterations", "origin"),
+    [
+        ("tricube", 1e-4, 1, 0, 0),
+        ("tricube", 1e-4, 2, 0, 1e6),
+        ("tricube", 1e-4, 2, 1, 0),
+        ("gaussian", 0.5, 2, 0, 0),
+        ("gaussian", 0.01, 2, 0, 0),
+    ],
+)
+def test_clustered_or_gaussian_series_are_fitted_on_a_digest(
+    monkeypatch, kernel, width, degree, iterations, origin
+):
     from gpusmooth._compiled import engine
 
     digests, digest = [], engine.digest
     monkeypatch.setattr(engine, "digest", lambda *rows: digests.append(1) or digest(*rows))
     rng = np.random.default_rng(8)
-    x = origin + rng.integers(0, 3, 12_000) + 1e-4 * rng.normal(size=12_000)
+    x = origin + rng.integers(0, 3, 12_000) + width * rng.normal(size=12_000)
     y = np.column_stack([np.sin(x - origin) + rng.standard_t(3, 12_000)] * 2)
     y[::7, 1] = np.nan
-    options = {"span": 0.5, "degree": degree, "iterations": iterations}
+    options = {"span": 0.5, "kernel": kernel, "degree": degree, "iterations": iterations}
     with forced("compiled"):
         fit = gs.loess(x, y, **options)
         assert digests

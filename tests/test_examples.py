@@ -38,7 +38,8 @@ def test_table_from_a_file(tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_in_the_docs(page):
+def test_code_in_the_docs(page, caplog):
+    caplog.set_level("WARNING", "gpusmooth")  # restored afterwards, whatever the page sets
     names = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         exec(block, names)

@@ -5,10 +5,18 @@ from typing import Any
 
 from .digest import LEAF, POINTS, STAND_INS
 from .walk import fit_marked
-from .window import UNSIGNED, WINDOW, band, fit_target, locate
+from .window import GAUSSIAN, UNSIGNED, WINDOW, band, fit_target, locate
 
 
-def largest_run(runs: Any, row: Any, high: Any, at: Any, reach: Any) -> Any:
+def is_smooth(distance: Any, radius: Any, nearest: Any, scale: Any, reach: Any) -> Any:
+    """Whether the kernel is a polynomial over a run, to rounding, and varies there by a modest factor."""
+    if GAUSSIAN:
+        return distance + radius <= reach and radius * scale * (3.0 + nearest * scale) <= 1.0
+    # These kernels have a kink at the target and fall to 0 at the rim.
+    return distance >= radius and distance + 3.0 * radius <= reach
+
+
+def largest_run(runs: Any, row: Any, high: Any, at: Any, window: Any) -> Any:
     """The entry and length of the longest usable run from `row`; length 0 if there is none."""
     found = 0
     length = 0
@@ -17,10 +25,7 @@ def largest_run(runs: Any, row: Any, high: Any, at: Any, reach: Any) -> Any:
         if row & (size - 1) or row + size > high:
             break
         run = runs.starts[level] + (row >> level) // LEAF
-        distance = abs(runs.centres[run] - at)
-        radius = runs.radii[run]
-        # The kernel has a kink at the target, and near the rim it varies too much in relative terms.
-        if distance < radius or distance + 3.0 * radius > reach:
+        if not is_smooth(abs(runs.centres[run] - at), runs.radii[run], *window):
             break
         if runs.filled[run]:
             found = run
@@ -28,7 +33,7 @@ def largest_run(runs: Any, row: Any, high: Any, at: Any, reach: Any) -> Any:
     return found, length
 
 
-def cover(x: Any, y: Any, w: Any, runs: Any, room: Any, row: Any, high: Any, at: Any, reach: Any) -> Any:
+def cover(x: Any, y: Any, w: Any, runs: Any, room: Any, row: Any, high: Any, at: Any, window: Any) -> Any:
     """Fill `room` with a window's stand-ins and leftover rows, x counted from the target.
 
     Return how many, or 0 if they do not fit.
@@ -37,7 +42,7 @@ def cover(x: Any, y: Any, w: Any, runs: Any, room: Any, row: Any, high: Any, at:
     while row < high:
         if used + LEAF > room.shape[1]:
             return 0
-        run, length = largest_run(runs, row, high, at, reach)
+        run, length = largest_run(runs, row, high, at, window)
         if length:
             offset = runs.centres[run] - at
             for k in range(STAND_INS):
@@ -79,7 +84,7 @@ def fit_covered(
             start, middle, h, nearest = locate(x, count, q, width, at[i], start, middle)
             scale, reach, blur = WINDOW(h, nearest, abs(at[i]))
             low, high = band(x, count, at[i] - reach, at[i] + reach, low, high)
-            used = cover(x, y, w, runs, room, low, high, at[i], reach)
+            used = cover(x, y, w, runs, room, low, high, at[i], (nearest, scale, reach))
             if used == 0:
                 continue
             xs, ys, ws = room[0], room[1], room[2]

@@ -1,8 +1,9 @@
 """Runs of sorted rows, each replaced by a few stand-ins that give the same sums of any polynomial.
 
-Running sums fail where x is clustered, and direct sums take quadratic time. But inside a window,
-on one side of its target, every sum of a fit is that of a polynomial of degree at most 13. So
-a window can be covered by a few dozen runs from a binary tree, and fitted on their stand-ins.
+Running sums fail where x is clustered and do not exist for the Gaussian, and direct sums take
+quadratic time. But over a short run on one side of a target, every sum of a fit is that of a
+polynomial of degree at most 13, exactly or to rounding. So a window can be covered by a few
+dozen runs from a binary tree, and fitted on their stand-ins.
 """
 
 from typing import NamedTuple
@@ -17,9 +18,8 @@ STAND_INS = 14
 # Chebyshev points, and the matrix from sums of Chebyshev polynomials to weights at those points.
 _ANGLES = np.pi * (np.arange(STAND_INS)[::-1] + 0.5) / STAND_INS
 POINTS = np.cos(_ANGLES)
-_TO_POINTS = (
-    np.cos(np.outer(np.arange(STAND_INS), _ANGLES)) * np.r_[1, [2] * (STAND_INS - 1)][:, None] / STAND_INS
-)
+_TO_POINTS = np.cos(np.outer(np.arange(STAND_INS), _ANGLES)) * 2 / STAND_INS
+_TO_POINTS[0] /= 2
 LEAVES_IN_CACHE = 512
 
 

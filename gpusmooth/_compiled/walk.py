@@ -75,7 +75,7 @@ def fit_direct(
             right = max(right, lanes[AT + j] + lanes[REACH + j])
         low, high = band(x, count, left, right, low, high)
         window = min(1.0, 2.0 * reach / (right - left)) * (high - low)
-        if LANES * (high - low) <= distinct * (window + SINGLE_OVERHEAD):
+        if LANES * (high - low) <= distinct * (min(window, WIDE) + SINGLE_OVERHEAD):
             centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])
             unit = 1.0 / reach
             add_rows(x, y, w, lanes, low, high, centre, unit)
@@ -141,5 +141,6 @@ def fit_features(
             fit_running(xs, y[f], ws, scratch, lanes, *job)
         else:
             fit_direct(xs, y[f], ws, lanes, *job)
-        allowance = DIGEST_COST * count[f] if RUNNING else math.inf
-        finished[f] = fit_marked(xs, y[f], ws, prior[min(f, prior.shape[0] - 1)], float(allowance), *job)
+        finished[f] = fit_marked(
+            xs, y[f], ws, prior[min(f, prior.shape[0] - 1)], float(DIGEST_COST * count[f]), *job
+        )

@@ -12,7 +12,7 @@ from .engine import Fit, Job
 from .kernels import kernel_weights
 from .line import line_tiles, line_windows
 from .operators import Weighted, moment_matrices, offsets, operator_rows
-from .solve import Factors, pairs
+from .solve import Factors, least_pivot, pairs
 from .space import distances, space_tiles, space_windows, spatial_order
 from .tile import Tile, TileSize, Windows
 
@@ -22,7 +22,7 @@ HOST_OVERHEAD, DEVICE_OVERHEAD = 20_000, 30_000_000
 # Multiplying this many columns by a weight costs as much as working the weight out.
 COLUMNS_PER_WEIGHT = 100
 # Per tile, for one product and, shorter because each wasted row costs more, for moments.
-FEWEST_TARGETS = {False: 64, True: 32}
+FEWEST_TARGETS = {False: 64, True: 24}
 TILES_AT_ONCE = 256
 # A Gaussian is cut relative to its nearest row, so a column that lacks the near rows loses digits.
 LEAST_GAUSSIAN_PIVOT = 1e-4
@@ -145,7 +145,7 @@ class TiledEngine:
         self._each_tile(fit_one_column if job.columns == 1 or robust is not None else multiply)
         return outputs
 
-    def _by_moments(self, y: Array, weights: Array) -> tuple[list[Array], Array]:
+    def _by_moments(self, y: Array, weights: Array) -> tuple[list[Array], Array | None]:
         """The columns share their windows but not their weights: sum moments by products, then solve."""
         job, xp, terms = self._job, self._job.place.xp, self._job.method.terms
         targets, columns, entries = self._at[0].shape[1], y.shape[2], len(pairs(terms))
@@ -166,12 +166,16 @@ class TiledEngine:
         systems = Factors([gram[i, ...] for i in range(entries)], terms)
         coefficients = systems.solve([right[i, ...] for i in range(terms)])
         outputs = []
-        for readout in xp.unstack(factors):
-            output = coefficients[0] * readout[0, ...]
+        # The constant term adds its coefficient to the value, and nothing to the slope.
+        starts = [coefficients[0], *([xp.zeros_like(coefficients[0])] if job.slopes else [])]
+        for output, readout in zip(starts, xp.unstack(factors), strict=True):
             for i in range(1, terms):
                 output += coefficients[i] * readout[i, ...]
             outputs.append(output[None, ...])
 
+        # No Gram entry exceeds 1, so large pivots settle it for the whole block.
+        if job.place.on_host and all(pivot.min() > least_pivot(1.0, 1.0) for pivot in systems.pivots):
+            return outputs, None
         sound = systems.sound(0.0 if job.method.kernel.compact else LEAST_GAUSSIAN_PIVOT)
         if not job.method.adaptive and job.method.kernel.compact:
             sound |= ~(gram[0, ...] > 0)  # an empty window is rightly NaN

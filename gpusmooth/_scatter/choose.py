@@ -87,8 +87,8 @@ class Work:
             small = 1e-9 * features * self.fits * min(per_fit.values()) < SMALL_JOB_SECONDS
             if compiled is True or (compiled == "auto" and not small and numba_installed()):
                 direct = 0.2 * window if method.kernel.compact else 0.8 * window
-                running = 0.2 * RUNNING_ROWS * sparse if method.kernel.compact else direct
-                per_fit = {compiled_engine: 10 + min(direct, running)}
+                linear = 0.2 * RUNNING_ROWS * sparse if method.kernel.compact else 2500 + 25 * sparse
+                per_fit = {compiled_engine: 10 + min(direct, linear)}
         engine = min(per_fit, key=per_fit.__getitem__)
         return Choice(engine, 1e-9 * features * (self.fits * per_fit[engine] + 4 * self.handling))
 

@@ -17,7 +17,7 @@ from .layout import CELLS_IN_CACHE, Layout, blocks_of
 from .presence import positive
 
 # Matrix products with fewer columns than this spend their time on reading the weights.
-FEWEST_COLUMNS = 128
+FEWEST_COLUMNS = 160
 
 # "same": all have the gaps of the first. "as weights": they differ, and windows do not depend on them.
 # "unknown": nobody has looked, and a block that turns out to have any is left undone.
@@ -66,7 +66,7 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
     matrices = 1 if linear else len(pairs(method.terms))
     column_bytes = 2 * 8 * layout.longest * (4 if linear else 12 + 2 * (matrices + method.terms))
     if 8 * matrices * max(table.targets, count) * (work.window + 64) < place.memory / 4:
-        in_cache = max(CELLS_IN_CACHE / layout.longest, FEWEST_COLUMNS) * (5 if linear else 1)
+        in_cache = max(CELLS_IN_CACHE / layout.longest, FEWEST_COLUMNS) * (4 if linear else 1)
         blocks = blocks_of(features, place.batch(column_bytes, in_cache))
         flags = place.map(smooth_block, blocks)
     else:
