@@ -91,7 +91,7 @@ def loess(
            [40. ,  5. ]])
     """
     table = Table(x, y, at, weights, flag(paired, "paired"), axis)
-    spans = positive_numbers(span, "span")
+    spans = positive_numbers(DEFAULT_SPAN if span is None and neighbors is not None else span, "span")
     if neighbors is not None and (spans != DEFAULT_SPAN).any():
         raise ValueError(
             f"give only one of span and neighbors; got span={span!r} and neighbors={neighbors!r}"

@@ -16,8 +16,8 @@ from gpusmooth._scatter import apart, choose
 
 
 @cache
-def solved(function, seed):
-    x, y, options = (problems.loess_problem if function == "loess" else problems.kernel_problem)(seed)
+def solved(function, seed, rows=None):
+    x, y, options = (problems.loess_problem if function == "loess" else problems.kernel_problem)(seed, rows)
     return x, y, options, getattr(reference, function)(x, y, **options)
 
 
@@ -28,6 +28,11 @@ def test_random_problems(engine, function, seeds):
         with gs.config(memory=2**20 if seed % 2 else None):
             fit = engine.call(getattr(gs, function), x, y, **options)
         assert_allclose(fit, expected, rtol=1e-9, atol=1e-9, err_msg=f"seed {seed}")
+
+
+def test_gaussian_whose_nearest_row_is_missing_in_one_feature(engine):
+    x, y, options, expected = solved("kernel_smooth", 2352, rows=200)
+    assert_allclose(engine.call(gs.kernel_smooth, x, y, **options), expected, rtol=1e-9, atol=1e-9)
 
 
 SHAPES = {

@@ -3,6 +3,7 @@
 import datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -24,6 +25,8 @@ MIDNIGHT = datetime.datetime(2024, 3, 1, tzinfo=datetime.UTC)
         K.astype(">f4"),
         K.astype(">i8") + 5,
         K[:, None],
+        np.array([1_700_000_000_000_000_000 + k for k in range(20)], object),
+        K.astype(np.longdouble) + 2 / np.finfo(np.longdouble).eps / 16,
         DAYS,
         DAYS.tolist(),
         DAYS - DAYS[3],
@@ -39,6 +42,18 @@ MIDNIGHT = datetime.datetime(2024, 3, 1, tzinfo=datetime.UTC)
 )
 def test_forms_of_x(x):
     assert_allclose(gs.loess(x, Y), gs.loess(K + 0.0, Y), rtol=0, atol=1e-12)
+
+
+def test_timestamps_in_a_list_with_a_gap():
+    x = [None if k == 3 else 1_700_000_000_000_000_000 + k for k in range(20)]
+    assert_allclose(gs.loess(x, Y), gs.loess(np.where(K == 3, np.nan, K), Y))
+
+
+def test_pandas_objects_with_one_index_give_the_plain_result():
+    table = pd.DataFrame({"x": K, "a": Y, "b": -Y}, index=K[::-1])
+    expected = gs.loess(K, table[["a", "b"]].to_numpy())
+    assert_allclose(gs.loess(table.x, table[["a", "b"]]), expected)
+    assert_allclose(gs.loess(table.x, table[["a", "b"]].T, axis=1).T, expected)
 
 
 def test_months_are_as_long_as_the_calendar_says():
@@ -119,6 +134,8 @@ def test_too_small_a_span_names_the_smallest(rows, degree, smallest):
         ({"y": ["a"] * 20}, TypeError, "y must hold real numbers.*'a'"),
         ({"y": [[1, 2], [3]]}, ValueError, "y must be a rectangular"),
         ({"x": K.astype(str)}, TypeError, "x must hold real numbers or dates"),
+        ({"x": [10**20 + k for k in range(20)]}, ValueError, "x holds integers beyond 64 bits"),
+        ({"x": pd.Series(K)[::-1], "y": pd.Series(Y)}, ValueError, "y and x label their samples differently"),
         ({"x": np.zeros((20, 65))}, ValueError, "at most 64 predictors"),
         (
             {"x": np.zeros((200, 11)), "y": np.zeros(200), "degree": 2, "span": 1},

@@ -25,7 +25,7 @@ COLUMNS_PER_WEIGHT = 100
 FEWEST_TARGETS = {False: 64, True: 24}
 TILES_AT_ONCE = 256
 # A Gaussian is cut relative to its nearest row, so a column that lacks the near rows loses digits.
-LEAST_GAUSSIAN_PIVOT = 1e-4
+LEAST_GAUSSIAN_PIVOT = 1e-2
 
 
 class TiledEngine:
@@ -173,10 +173,11 @@ class TiledEngine:
                 output += coefficients[i] * readout[i, ...]
             outputs.append(output[None, ...])
 
+        least = 0.0 if job.method.adaptive or job.method.kernel.compact else LEAST_GAUSSIAN_PIVOT
         # No Gram entry exceeds 1, so large pivots settle it for the whole block.
-        if job.place.on_host and all(pivot.min() > least_pivot(1.0, 1.0) for pivot in systems.pivots):
+        if job.place.on_host and all(p.min() > max(least, least_pivot(1.0, 1.0)) for p in systems.pivots):
             return outputs, None
-        sound = systems.sound(0.0 if job.method.kernel.compact else LEAST_GAUSSIAN_PIVOT)
+        sound = systems.sound(least)
         if not job.method.adaptive and job.method.kernel.compact:
             sound |= ~(gram[0, ...] > 0)  # an empty window is rightly NaN
         return outputs, ~xp.all(sound, axis=0)

@@ -1,6 +1,7 @@
 """Users' arrays in, and results back out as the same kind of array."""
 
 import datetime
+from numbers import Real
 from typing import Any
 
 import array_api_compat as compat
@@ -23,9 +24,10 @@ def as_array(value: Any, name: str, dates: bool = False) -> Array:
     elif type(value) is not np.ndarray and not np.ma.isMaskedArray(value):
         value = np.asarray(value)
     if value.dtype.kind == "O" and value.ndim:
-        value = _from_objects(value)
+        value = _from_objects(value, name, exact=dates)
     if value.dtype.kind not in ("biufmM" if dates else "biuf"):
-        example = f", such as {value.flat[0]!r}" if value.size else ""
+        odd = next((item for item in value.flat if not isinstance(item, Real)), None)
+        example = "" if odd is None else f", such as {odd!r:.60}"
         wanted = "real numbers or dates" if dates else "real numbers"
         raise TypeError(f"{name} must hold {wanted}; got dtype {value.dtype}{example}")
     return value
@@ -36,9 +38,16 @@ def _holds_masks(value: Any) -> bool:
     return isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value))
 
 
-def _from_objects(objects: Array) -> Array:
+def _from_objects(objects: Array, name: str, exact: bool) -> Array:
     """Python dates and numbers, with None for a gap. Anything else is left for the caller to refuse."""
     items = [item for item in objects.flat if item is not None]
+    if exact and all(isinstance(item, int | np.integer) for item in items):
+        # Timestamps in nanoseconds have more digits than a float.
+        gaps = np.array([item is None for item in objects.flat]).reshape(objects.shape)
+        try:
+            return np.ma.MaskedArray(np.where(gaps, 0, objects).astype(np.int64), gaps)
+        except OverflowError:
+            raise ValueError(f"{name} holds integers beyond 64 bits; subtract their origin first") from None
     if all(isinstance(item, int | float | np.integer | np.floating) for item in items):
         return objects.astype(np.float64)
     if all(isinstance(item, datetime.timedelta) for item in items):

@@ -34,7 +34,9 @@ class Ruler:
             x = self._ticks(x, "x")
             at = at if at is None else self._ticks(at, "at")
         self._origin = 0
-        if _is_wide_integer(x):
+        if isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.dtype.itemsize > 8:
+            self._origin = int(float(np.ma.filled(np.ma.masked_invalid(x).min(), 0)))
+        elif _is_wide_integer(x):
             lowest = to_host(namespace(x).min(x) if not np.ma.isMaskedArray(x) else np.ma.filled(x.min(), 0))
             # A float holds this origin exactly, so targets given as floats can share it.
             self._origin = int(float(lowest))
@@ -60,6 +62,8 @@ class Ruler:
         origin = self._origin
         if origin == 0:
             return as_floats(values)
+        if isinstance(values, np.ndarray) and values.dtype.itemsize > 8:
+            return as_floats(values - float(origin))
         if not _is_wide_integer(values):
             return as_floats(values) - float(origin)
         # Taking the halves apart cannot overflow, unlike subtracting whole 64-bit integers.

@@ -1,6 +1,7 @@
 """The data of a scattered-data smoother, with its shapes checked against each other."""
 
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,20 @@ from .options import axis_of
 MOST_PREDICTORS = 64
 
 
+def _check_labels(indexes: dict[str, Any]) -> None:
+    """Rows are paired by position, which pandas objects with different indexes do not mean."""
+    for (name, index), (other, other_index) in pairwise(indexes.items()):
+        if not index.equals(other_index):
+            raise ValueError(
+                f"{name} and {other} label their samples differently; align them, or pass plain arrays"
+            )
+
+
 class Table:
     """`x`, `at` and `weights` have one column per predictor, or one per feature if marked as own."""
 
     def __init__(self, x: Any, y: Any, at: Any, weights: Any, paired: bool, axis: Any) -> None:
+        given = {"y": y, "x": x, "weights": weights}
         y, x = as_array(y, "y"), as_array(x, "x", dates=True)
         if y.ndim == 0:
             raise ValueError(f"y must have an axis of samples; got the single value {y}")
@@ -40,6 +51,10 @@ class Table:
         weights = None if weights is None else as_array(weights, "weights")
         self.own_weights = weights is not None and weights.ndim > 1
         self.weights = None if weights is None else self._weights(weights)
+        along = {"y": self.axis, "x": self.axis * paired, "weights": self.axis * self.own_weights}
+        _check_labels(
+            {name: value.axes[along[name]] for name, value in given.items() if hasattr(value, "iloc")}
+        )
 
     def _check_x(self, x: Array, paired: bool) -> None:
         seen = f"x has shape {tuple(x.shape)} and y has shape {tuple(self.y.array.shape)}"
