@@ -110,6 +110,7 @@ def test_interpolation_is_exact_outside_its_box_and_drops_missing_rows(engine):
     [
         (100, 1, False, "auto", set()),
         (100, 20, True, "auto", {TiledEngine}),
+        (1000, 25, False, "auto", set()),
         (500, 1000, False, "auto", set()),
         (500, 200, True, "auto", {choose.compiled_engine}),
         (500, 200, True, False, {TiledEngine}),

@@ -110,7 +110,7 @@ def test_result_types(given, returned):
 
 def test_no_targets_or_no_features(xp):
     assert xp.call(gs.loess, K, np.zeros((20, 3)), at=np.zeros(0)).shape == (0, 3)
-    assert xp.call(gs.loess, K, np.zeros((20, 0))).shape == (20, 0)
+    assert xp.call(gs.loess, K, np.zeros((20, 0)), surface="interpolate").shape == (20, 0)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from .specialise import Variant
 from .sweep import SCRATCH_WIDTH
 
 TARGETS_PER_THREAD = 2000
-# For one window's stand-ins and leftover rows. A million rows need about 1,500.
+# For one window's stand-ins and leftover rows.
 COVER_ROOM = 2**13
 
 

@@ -56,7 +56,7 @@ class Work:
     def fits(self) -> float:
         """Local fits over all passes."""
         if self.method.interpolate:
-            return (1 + self.method.iterations) * min(VERTICES / self.share, self.rows)
+            return (1 + self.method.iterations) * self.rows * VERTICES / max(self.window, VERTICES)
         return self.targets + self.method.iterations * self.rows
 
     @property
@@ -98,4 +98,7 @@ class Work:
         one_product = not (own_weights or self.method.iterations)
         if one_product and own.engine is TiledEngine and features == all_features:
             return True
-        return self.shared_seconds(features, own_weights) < own.seconds * features / all_features
+        to_beat = own.seconds
+        if own.engine is compiled_engine and settings.get().compiled == "auto":
+            to_beat = max(to_beat, SMALL_JOB_SECONDS)
+        return self.shared_seconds(features, own_weights) < to_beat * features / all_features
