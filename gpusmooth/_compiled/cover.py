@@ -4,8 +4,7 @@ import math
 from typing import Any
 
 from .digest import LEAF, POINTS, STAND_INS
-from .walk import fit_marked
-from .window import GAUSSIAN, UNSIGNED, WINDOW, band, fit_target, locate
+from .window import GAUSSIAN, UNSIGNED, fit_target
 
 
 def is_smooth(distance: Any, radius: Any, nearest: Any, scale: Any, reach: Any) -> Any:
@@ -64,32 +63,12 @@ def cover(x: Any, y: Any, w: Any, runs: Any, room: Any, row: Any, high: Any, at:
     return used
 
 
-def fit_covered(
-    x: Any, y: Any, w: Any, prior: Any, runs: Any, room: Any, count: Any, q: Any, width: Any,
-    at: Any, values: Any, slopes: Any, first: Any, last: Any,
+def fit_stand_ins(
+    x: Any, y: Any, w: Any, runs: Any, room: Any, low: Any, high: Any,
+    at: Any, nearest: Any, scale: Any, reach: Any, blur: Any,
 ) -> Any:  # fmt: skip
-    """Fit the targets whose value is NaN; on the rows themselves if `room` overflows or has no weight."""
-    start = 0
-    middle = 0
-    low = 0
-    high = 0
-    previous = -1
-    for i in range(first, last):
-        if values[i] == values[i]:
-            continue
-        if previous >= 0 and at[i] == at[previous]:
-            value, slope = values[previous], slopes[previous] if slopes.size else 0.0
-        else:
-            previous = i
-            start, middle, h, nearest = locate(x, count, q, width, at[i], start, middle)
-            scale, reach, blur = WINDOW(h, nearest, abs(at[i]))
-            low, high = band(x, count, at[i] - reach, at[i] + reach, low, high)
-            used = cover(x, y, w, runs, room, low, high, at[i], (nearest, scale, reach))
-            if used == 0:
-                continue
-            xs, ys, ws = room[0], room[1], room[2]
-            value, slope = fit_target(xs, ys, ws, ws, 0, used, 0.0, nearest, scale, reach, blur)
-        values[i] = value
-        if slopes.size:
-            slopes[i] = slope
-    fit_marked(x, y, w, prior, math.inf, count, q, width, at, values, slopes, first, last)
+    """The value and slope of one fit; NaN if `room` overflows or the window has no weight."""
+    used = cover(x, y, w, runs, room, low, high, at, (nearest, scale, reach))
+    if used == 0:
+        return math.nan, math.nan
+    return fit_target(room[0], room[1], room[2], room[2], 0, used, 0.0, nearest, scale, reach, blur)

@@ -38,7 +38,7 @@ def specialise(variant: Variant, jit: Callable[[Any], Any], hypot: Any, **provid
         **provided,
     }
     compiled: dict[str, Any] = dict(bound)
-    for module in (window, sweep, walk, cover):  # each imports only from those before it
+    for module in (window, sweep, cover, walk):  # each imports only from those before it
         names = {**vars(module), **bound}
         for name, function in vars(module).items():
             if isinstance(function, FunctionType):

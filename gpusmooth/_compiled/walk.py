@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from .cover import fit_stand_ins
 from .sweep import fit_running
 from .window import DEGREE, UNSIGNED, WEIGHTED, WINDOW, band, fit_target, kernel_weight, locate, solve_direct
 
@@ -95,10 +96,14 @@ def fit_direct(
 
 
 def fit_marked(
-    x: Any, y: Any, w: Any, prior: Any, allowance: Any, count: Any, q: Any, width: Any,
+    x: Any, y: Any, w: Any, prior: Any, runs: Any, room: Any, count: Any, q: Any, width: Any,
     at: Any, values: Any, slopes: Any, first: Any, last: Any,
 ) -> Any:  # fmt: skip
-    """Fit, one by one, the targets whose value is NaN. Stop with False after `allowance` wide rows."""
+    """Fit, one by one, the targets whose value is NaN, on the digest `runs` if there is one.
+
+    Without one, stop and return False once the wide windows have cost as much as making it would.
+    """
+    allowance = DIGEST_COST * count
     start = 0
     middle = 0
     low = 0
@@ -114,15 +119,28 @@ def fit_marked(
             start, middle, h, nearest = locate(x, count, q, width, at[i], start, middle)
             scale, reach, blur = WINDOW(h, nearest, abs(at[i]))
             low, high = band(x, count, at[i] - reach, at[i] + reach, low, high)
-            if high - low > WIDE:
+            window = (low, high, at[i], nearest, scale, reach, blur)
+            value = math.nan
+            if runs is not None:
+                value, slope = fit_stand_ins(x, y, w, runs, room, *window)
+            elif high - low > WIDE:
                 allowance -= high - low
                 if allowance < 0:
                     return False
-            value, slope = fit_target(x, y, w, prior, low, high, at[i], nearest, scale, reach, blur)
+            if value != value:
+                value, slope = fit_target(x, y, w, prior, *window)
         values[i] = value
         if slopes.size:
             slopes[i] = slope
     return True
+
+
+def fit_covered(
+    x: Any, y: Any, w: Any, prior: Any, runs: Any, room: Any, count: Any, q: Any, width: Any,
+    at: Any, values: Any, slopes: Any, first: Any, last: Any,
+) -> Any:  # fmt: skip
+    """`fit_marked` for callers in Python, which cannot reach a function that is compiled for inlining."""
+    fit_marked(x, y, w, prior, runs, room, count, q, width, at, values, slopes, first, last)
 
 
 def fit_features(
@@ -138,9 +156,7 @@ def fit_features(
         ws = w[min(f, w.shape[0] - 1)]
         job = (count[f], q[f], width[f], at[min(f, at.shape[0] - 1)], values[f], slopes[f], first, last)
         if RUNNING:
-            fit_running(xs, y[f], ws, scratch, lanes, *job)
+            fit_running(xs, y[f], ws, scratch, lanes, *job)  # the lanes' room holds the running sums
         else:
             fit_direct(xs, y[f], ws, lanes, *job)
-        finished[f] = fit_marked(
-            xs, y[f], ws, prior[min(f, prior.shape[0] - 1)], float(DIGEST_COST * count[f]), *job
-        )
+        finished[f] = fit_marked(xs, y[f], ws, prior[min(f, prior.shape[0] - 1)], None, None, *job)

@@ -11,14 +11,12 @@ class Tile(NamedTuple):
 
     def pairs(self, groups: int, rows: int) -> int:
         """The tile's size in a sample of that shape."""
-        band = self.rows
-        width = (
-            band.width
-            if isinstance(band, Runs)
-            else len(range(rows)[band])
-            if isinstance(band, slice)
-            else band.shape[0]
-        )
+        if isinstance(self.rows, Runs):
+            width = self.rows.width
+        elif isinstance(self.rows, slice):
+            width = len(range(rows)[self.rows])
+        else:
+            width = self.rows.shape[0]
         return int(groups * (self.targets.stop - self.targets.start) * width)
 
 

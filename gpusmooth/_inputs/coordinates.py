@@ -32,7 +32,8 @@ class Ruler:
             days = [np.dtype("datetime64[D]")] if self._kind == "dates" else []
             self._unit = np.result_type(x.dtype, *days, *([] if at is None else [at.dtype]))
             x = self._ticks(x, "x")
-            at = at if at is None else self._ticks(at, "at")
+            if at is not None:
+                self._ticks(at, "at")  # refuses targets that the unit cannot hold
         self._origin = 0
         if isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.dtype.itemsize > 8:
             self._origin = int(float(np.ma.filled(np.ma.masked_invalid(x).min(), 0)))
