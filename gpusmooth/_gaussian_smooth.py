@@ -1,15 +1,22 @@
 """Gaussian smoothing of signals, images and volumes on regular grids."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ._backend.arrays import Array
+from ._containers.labels import Labels, labels_of
+from ._containers.run import filter_in_blocks
+from ._containers.uneven import even_step, renormalized
 from ._grid.band import MODES, Band
 from ._grid.run import smooth_grid
 from ._inputs.arrays import as_array, is_single_precision
-from ._inputs.options import axis_of, given_width, one_of, one_per, positive_number, positive_numbers
-from ._widths import fwhm_to_sigma
+from ._inputs.coordinates import Ruler, is_duration
+from ._inputs.options import given_width, one_of, positive_number, positive_numbers
+from ._kernel_smooth import kernel_smooth
+from ._widths import FWHM_PER_SIGMA
 
 
 def gaussian_smooth(
@@ -18,11 +25,11 @@ def gaussian_smooth(
     sigma: Any = None,
     fwhm: Any = None,
     axes: Any = None,
-    spacing: Any = 1,
+    spacing: Any = None,
     mode: str = "renormalize",
     truncate: float | None = None,
     device: str = "auto",
-) -> Array:
+) -> Any:
     """Smooth a regular grid with a separable Gaussian.
 
     NaN, ±inf and masked cells are absent: the cells around them share their weight, and they get
@@ -31,15 +38,17 @@ def gaussian_smooth(
     Parameters
     ----------
     y : array
-        A grid of any dimension.
-    sigma : float, or one per smoothed axis
+        A grid of any dimension. It may be from pandas, xarray or Dask, or sparse.
+    sigma : float or time delta, or one per smoothed axis
         The standard deviation, in the units of `spacing`. 0 leaves an axis alone.
-    fwhm : float, or one per smoothed axis
+        A dict from axes to widths also chooses the axes.
+    fwhm : float or time delta, or one per smoothed axis
         The full width at half maximum, instead of `sigma`.
-    axes : int or sequence of int, optional
+    axes : int or str, or a sequence of them, optional
         The axes to smooth, by default all. The others index separate grids.
-    spacing : float, or one per smoothed axis
-        The distance between cells.
+    spacing : float, or one per smoothed axis, optional
+        The distance between cells. By default it is 1, but the coordinates of a DataArray give it,
+        as does a pandas index of times for a width that is a time delta. These may be uneven.
     mode : {"renormalize", "reflect", "nearest", "mirror", "wrap", "constant"}
         What lies beyond the edges. ``"renormalize"`` invents nothing; the rest are those of
         `scipy.ndimage`, with 0 as the constant.
@@ -51,31 +60,105 @@ def gaussian_smooth(
     Returns
     -------
     array
-        With the shape, array type and device of `y`. float32 stays float32; integers give float64.
+        With the shape, array type, labels and device of `y`. float32 stays float32; integers give
+        float64. A sparse `y` gives a dense array, and a Dask one a lazy array.
 
     Examples
     --------
     >>> gaussian_smooth([10, 10, np.nan, 10], fwhm=2).round(6)
     array([10., 10., 10., 10.])
     """
-    y = as_array(y, "y")
-    if y.ndim == 0:
-        raise ValueError(f"y must be a grid of at least one dimension; got the single value {y}")
-    given = range(y.ndim) if axes is None else axes if np.iterable(axes) else [axes]
-    chosen = [axis_of(axis, "axes", y.ndim) for axis in given]
-    if len(set(chosen)) < len(chosen):
-        raise ValueError(f"axes must name each axis once; got {axes!r} for y with {y.ndim} dimensions")
+    labels = labels_of(y)
     name, width = given_width("sigma", sigma, fwhm)
-    widths = one_per(positive_numbers(width, name, or_zero=True), name, len(chosen), "smoothed axis")
-    steps = one_per(positive_numbers(spacing, "spacing"), "spacing", len(chosen), "smoothed axis")
+    chosen = _chosen_axes(labels, axes, width)
+    widths = _per_axis(labels, width, name, chosen)
+    steps = _per_axis(labels, spacing, "spacing", chosen)
     mode = one_of(mode, "mode", MODES)
     truncate = None if truncate is None else positive_number(truncate, "truncate")
-    single = is_single_precision(y)
-    bands = {
-        axis: Band(
-            y.shape[axis], (fwhm_to_sigma(size) if name == "fwhm" else size) / step, truncate, mode, single
+    per_sigma = FWHM_PER_SIGMA if name == "fwhm" else 1.0
+
+    sigmas: dict[int, float] = {}  # in cells
+    filters: list[Callable[[Array], Array]] = []
+    for axis, size, step in zip(chosen, widths, steps, strict=True):
+        size, step, positions = _measured(labels, axis, size, step, name)
+        if step is not None:
+            sigmas[axis] = size / per_sigma / step
+        elif mode != "renormalize" or truncate is not None:
+            raise ValueError(
+                f"the coordinates along axis {axis} of y are unevenly spaced, so mode and truncate must "
+                "keep their defaults; to treat the cells as even, pass spacing"
+            )
+        else:
+            smooth_axis = partial(kernel_smooth, bandwidth=size / per_sigma, axis=axis, device=device)
+            filters.append(partial(smooth_axis, positions))
+
+    sigmas = {axis: cells for axis, cells in sigmas.items() if cells > 0}
+    if sigmas or not filters:
+        radii = {axis: band.radius for axis, band in _bands(labels.y, sigmas, truncate, mode).items()}
+        smooth = partial(_smooth_dense, sigmas=sigmas, truncate=truncate, mode=mode, device=device)
+        filters.append(partial(filter_in_blocks, smooth, radii=radii, wrap=mode == "wrap"))
+    return labels.like_y(renormalized(labels.y, filters))
+
+
+def _chosen_axes(labels: Labels, axes: Any, width: Any) -> list[int]:
+    if axes is None:
+        axes = list(width) if isinstance(width, Mapping) else range(labels.y.ndim)
+    given = axes if np.iterable(axes) and not isinstance(axes, str) else [axes]
+    chosen = [labels.axis_number(axis, "axes") for axis in given]
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"axes must name each axis once; got {axes!r} for y with {labels.y.ndim} dimensions")
+    return chosen
+
+
+def _per_axis(labels: Labels, value: Any, name: str, axes: list[int]) -> list[Any]:
+    """Spread one value over the axes. Values stay as they are, since numbers and times may mix."""
+    if isinstance(value, Mapping):
+        by_number = {labels.axis_number(axis, f"each key of {name}"): item for axis, item in value.items()}
+        if len(by_number) < len(value) or set(by_number) != set(axes):
+            raise ValueError(f"{name} must have one key for each smoothed axis, {axes}; got {list(value)}")
+        return [by_number[axis] for axis in axes]
+    shape = (len(value),) if isinstance(value, list | tuple | range) else getattr(value, "shape", ())
+    if tuple(shape) not in ((), (len(axes),)):
+        raise ValueError(
+            f"{name} must be one number, or one per smoothed axis ({len(axes)}); got shape {shape}"
         )
-        for axis, size, step in zip(chosen, widths, steps, strict=True)
-        if size / step > 0
-    }
-    return smooth_grid(y, bands, mode == "constant", single, device)
+    return list(value) if shape else [value] * len(axes)
+
+
+def _measured(labels: Labels, axis: int, width: Any, step: Any, name: str) -> tuple[float, Any, Array]:
+    """An axis' width and step in one unit. An uneven axis has no step, but the positions of its cells."""
+    timed = is_duration(width)
+    coordinate = labels.coordinate(axis, timed) if step is None and (timed or np.any(width)) else None
+    if coordinate is None:
+        if timed:
+            raise TypeError(
+                f"{name} is a time delta, which needs times along axis {axis} of y and no spacing"
+            )
+        step = 1.0 if step is None else _single(step, "spacing")
+        return _single(width, name, or_zero=True), step, None
+    where = f"the coordinate along axis {axis} of y"
+    coordinate = as_array(coordinate, where, dates=True)
+    ruler = Ruler(coordinate, None, where)
+    width, positions = _single(ruler.length(width, name), name, or_zero=True), ruler(coordinate)
+    return width, even_step(positions, coordinate.dtype) if width else 1.0, positions
+
+
+def _single(value: Any, name: str, or_zero: bool = False) -> float:
+    number = positive_numbers(value, name, or_zero)
+    if number.ndim:
+        raise ValueError(f"{name} must be one number, or one per smoothed axis; got {value!r} for one axis")
+    return float(number)
+
+
+def _bands(y: Any, sigmas: dict[int, float], truncate: float | None, mode: str) -> dict[int, Band]:
+    single = is_single_precision(y)
+    return {axis: Band(y.shape[axis], sigma, truncate, mode, single) for axis, sigma in sigmas.items()}
+
+
+def _smooth_dense(
+    y: Array, sigmas: dict[int, float], truncate: float | None, mode: str, device: str
+) -> Array:
+    y = as_array(y, "y")  # a chunk may be sparse
+    return smooth_grid(
+        y, _bands(y, sigmas, truncate, mode), mode == "constant", is_single_precision(y), device
+    )

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ._backend.arrays import Array, to_host
+from ._backend.arrays import to_host
+from ._containers.run import smooth_labelled
 from ._core.kernels import KERNELS
 from ._core.method import Method
 from ._inputs.options import given_width, one_of, one_per, positive_numbers, whole_number
 from ._inputs.table import Table
-from ._scatter.run import smooth_table
 
 SAMPLED_ROWS = 256
 
@@ -25,9 +25,9 @@ def kernel_smooth(
     kernel: str = "gaussian",
     degree: int = 0,
     weights: Any = None,
-    axis: int = 0,
+    axis: int | str = 0,
     device: str = "auto",
-) -> Array:
+) -> Any:
     """Smooth every feature of `y` against `x` by Nadaraya-Watson or local polynomial regression.
 
     Missing values are treated as in `loess`. Far from all data a Gaussian fit tends to the
@@ -35,10 +35,11 @@ def kernel_smooth(
 
     Parameters
     ----------
-    x : array, shape (n,) or (n, d)
-        Predictors, in any order: numbers, dates or time deltas.
+    x : array, shape (n,) or (n, d), or str
+        Predictors, in any order: numbers, dates or time deltas. A name, or a list of d names,
+        picks coordinates of a DataArray `y` or index levels of a pandas one.
     y : array, with n samples along `axis`
-        Every other axis indexes features.
+        Every other axis indexes features. It may be from pandas, xarray or Dask, or sparse.
     at : array, shape (m,) or (m, d), optional
         Where to evaluate the fit; `x` by default.
     bandwidth : float or time delta, or one per predictor
@@ -51,25 +52,26 @@ def kernel_smooth(
         Degree of the local polynomial; 0 is Nadaraya-Watson.
     weights : array, shape (n,) or that of `y`, optional
         Prior weights, not negative.
-    axis : int
-        The axis of `y` along which the samples lie.
+    axis : int or str
+        The axis of `y` along which the samples lie. For a DataArray, by default that of `x`.
     device : {"auto", "cpu", "cuda", "cuda:0", ...}
         As in `loess`.
 
     Returns
     -------
     array
-        The shape of `y` with m for n, with its array type and device. float32 stays float32.
+        The shape of `y` with m for n, with its array type, labels and device. float32 stays
+        float32. A sparse `y` gives a dense array, and a Dask one a lazy array.
 
     Examples
     --------
     >>> kernel_smooth([0, 1, 2, 100, 101, 102], [5, 5, 5, 7, 7, 7], at=[30, 51], bandwidth=1).round(6)
     array([5., 6.])
     """
-    table = Table(x, y, at, weights, False, axis)
+    table = Table(x, y, at, weights, False, axis, lazy=True)
     chosen = KERNELS[one_of(kernel, "kernel", KERNELS)]
     name, width = given_width("bandwidth", bandwidth, fwhm)
-    widths = positive_numbers(table.ruler.length(width, name), name)
+    widths = positive_numbers(table.ruler.length(table.labels.predictors(width, name), name), name)
     method = Method(
         kernel=chosen,
         degree=whole_number(degree, "degree", 0, 2),
@@ -78,7 +80,7 @@ def kernel_smooth(
             widths / (chosen.fwhm if name == "fwhm" else 1.0), name, table.predictors, "predictor"
         ),
     )
-    return smooth_table(table, method, np.ones(table.y.count), _window_share(table, method), device)
+    return smooth_labelled(table, method, np.ones(table.y.count), _window_share(table, method), device)
 
 
 def _window_share(table: Table, method: Method) -> float:

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ._backend.arrays import Array
+from ._containers.run import smooth_labelled
 from ._core.kernels import KERNELS
 from ._core.method import Method
 from ._inputs.options import flag, one_of, positive_number, positive_numbers, whole_number
 from ._inputs.table import Table
-from ._scatter.run import smooth_table
 
 DEFAULT_SPAN = 0.3
 MOST_ITERATIONS = 1000
@@ -32,9 +31,9 @@ def loess(
     extrapolate: str = "polynomial",
     surface: str = "exact",
     paired: bool = False,
-    axis: int = 0,
+    axis: int | str = 0,
     device: str = "auto",
-) -> Array:
+) -> Any:
     """Smooth every feature of `y` against `x` by local polynomial regression.
 
     NaN, ±inf, NaT, a masked cell and a zero weight all mean that the row is absent for that
@@ -42,10 +41,11 @@ def loess(
 
     Parameters
     ----------
-    x : array, shape (n,) or (n, d)
-        Predictors, in any order: numbers, dates or time deltas.
+    x : array, shape (n,) or (n, d), or str
+        Predictors, in any order: numbers, dates or time deltas. A name, or a list of d names,
+        picks coordinates of a DataArray `y` or index levels of a pandas one.
     y : array, with n samples along `axis`
-        Every other axis indexes features.
+        Every other axis indexes features. It may be from pandas, xarray or Dask, or sparse.
     at : array, shape (m,) or (m, d), optional
         Where to evaluate the fit; `x` by default. With `paired`, it may also have the
         shape of `y` with m for n.
@@ -71,15 +71,16 @@ def loess(
         Fit at every target or, for one predictor, blend fits at a few vertices as R does by default.
     paired : bool
         `x` has the shape of `y`, and each feature has its own predictor.
-    axis : int
-        The axis of `y` along which the samples lie.
+    axis : int or str
+        The axis of `y` along which the samples lie. For a DataArray, by default that of `x`.
     device : {"auto", "cpu", "cuda", "cuda:0", ...}
         ``"auto"`` leaves arrays on their device, and sends large host jobs to a GPU if one is usable.
 
     Returns
     -------
     array
-        The shape of `y` with m for n, with its array type and device. float32 stays float32.
+        The shape of `y` with m for n, with its array type, labels and device. float32 stays
+        float32. A sparse `y` gives a dense array, and a Dask one a lazy array.
 
     Examples
     --------
@@ -89,8 +90,19 @@ def loess(
     >>> loess(x, y, at=[1.5, 4], span=1).round(6)
     array([[15. ,  2.5],
            [40. ,  5. ]])
+
+    Labels come back with the result.
+
+    >>> import pandas as pd
+    >>> table = pd.DataFrame(y, pd.Index(x, name="order"), ["a", "b"])
+    >>> loess("order", table, at=[1.5, 4], span=1).round(6)  # doctest: +NORMALIZE_WHITESPACE
+              a    b
+    order
+    1.5    15.0  2.5
+    4.0    40.0  5.0
     """
-    table = Table(x, y, at, weights, flag(paired, "paired"), axis)
+    table = Table(x, y, at, weights, flag(paired, "paired"), axis, lazy=True)
+    span = table.labels.features(span, "span")
     spans = positive_numbers(DEFAULT_SPAN if span is None and neighbors is not None else span, "span")
     if neighbors is not None and (spans != DEFAULT_SPAN).any():
         raise ValueError(
@@ -115,7 +127,7 @@ def loess(
     _check_window(method, table.y.rows, float(spans.min(initial=math.inf)))
     spans = table.per_feature(spans, "span")
     share = float(np.sum(spans)) / max(len(spans), 1) if neighbors is None else neighbors / table.y.rows
-    return smooth_table(table, method, spans, share * method.reach**method.predictors, device)
+    return smooth_labelled(table, method, spans, share * method.reach**method.predictors, device)
 
 
 def _check_window(method: Method, rows: int, span: float) -> None:

@@ -11,6 +11,16 @@ FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 def sigma_to_fwhm(sigma: Any) -> Any:
     """Return the full width at half maximum of Gaussians with standard deviation `sigma`.
 
+    Parameters
+    ----------
+    sigma : float, time delta or array
+        Of any shape, in any container.
+
+    Returns
+    -------
+    float, time delta or array
+        `sigma` times √(8 ln 2), with its shape and labels.
+
     Examples
     --------
     >>> sigma_to_fwhm(1)
@@ -21,6 +31,16 @@ def sigma_to_fwhm(sigma: Any) -> Any:
 
 def fwhm_to_sigma(fwhm: Any) -> Any:
     """Return the standard deviation of Gaussians with full width at half maximum `fwhm`.
+
+    Parameters
+    ----------
+    fwhm : float, time delta or array
+        Of any shape, in any container.
+
+    Returns
+    -------
+    float, time delta or array
+        `fwhm` divided by √(8 ln 2), with its shape and labels.
 
     Examples
     --------
@@ -33,7 +53,9 @@ def fwhm_to_sigma(fwhm: Any) -> Any:
 def _scalable(width: Any) -> Any:
     if isinstance(width, list | tuple):
         width = np.asarray(width)
-    if isinstance(width, np.ndarray | np.timedelta64) and width.dtype.kind == "m":
+    if hasattr(width, "as_unit") and width.unit != "ns":  # pandas' Timedelta
+        return width.as_unit("us")
+    if getattr(getattr(width, "dtype", None), "kind", "") == "m":
         # A time delta is rounded to its unit, so 3 days must not stay in days.
         return width + np.timedelta64(0, "us")
     return width

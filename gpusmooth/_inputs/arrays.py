@@ -1,6 +1,9 @@
 """Users' arrays in, and results back out as the same kind of array."""
 
 import datetime
+import math
+import sys
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -8,11 +11,19 @@ import array_api_compat as compat
 import numpy as np
 
 from .._backend.arrays import Array, beside, namespace
+from .kinds import is_dask, is_sparse
 
 
-def as_array(value: Any, name: str, dates: bool = False) -> Array:
-    """An array of real numbers or, if allowed, of dates. Masked arrays keep their mask."""
+def as_array(value: Any, name: str, dates: bool = False, bulk: bool = False) -> Array:
+    """An array of real numbers or, if allowed, of dates. Masked arrays keep their mask.
+
+    Sparse and Dask arrays are loaded, unless they are `bulk` data that the caller reads in blocks.
+    """
     if not isinstance(value, np.ndarray):
+        if is_dask(value) or is_sparse(value):
+            if bulk and (is_dask(value) or value.ndim > 1):
+                return _checked_bulk(value, name, dates)
+            return as_array(loaded(value), name, dates)
         if compat.is_array_api_obj(value) and not isinstance(value, np.generic):
             if not namespace(value).isdtype(value.dtype, ("bool", "integral", "real floating")):
                 raise TypeError(f"{name} must hold real numbers; got dtype {value.dtype}")
@@ -25,12 +36,31 @@ def as_array(value: Any, name: str, dates: bool = False) -> Array:
         value = np.asarray(value)
     if value.dtype.kind == "O" and value.ndim:
         value = _from_objects(value, name, exact=dates)
+    return _check_dtype(value, name, dates)
+
+
+def _check_dtype(value: Array, name: str, dates: bool) -> Array:
     if value.dtype.kind not in ("biufmM" if dates else "biuf"):
         odd = next((item for item in value.flat if not isinstance(item, Real)), None)
         example = "" if odd is None else f", such as {odd!r:.60}"
         wanted = "real numbers or dates" if dates else "real numbers"
         raise TypeError(f"{name} must hold {wanted}; got dtype {value.dtype}{example}")
     return value
+
+
+def _checked_bulk(array: Any, name: str, dates: bool) -> Any:
+    _check_dtype(np.empty(0, array.dtype), name, dates)
+    if any(map(math.isnan, array.shape)):
+        raise ValueError(f"{name} has chunks of unknown size; call its compute_chunk_sizes() first")
+    if is_sparse(array) and array.ndim > 2:
+        raise ValueError(f"a sparse {name} must have one or two dimensions; got shape {array.shape}")
+    return array
+
+
+def loaded(array: Any) -> Array:
+    """A sparse or Dask array as a dense one in memory; any other as it is."""
+    array = array.compute() if is_dask(array) else array
+    return array.toarray() if is_sparse(array) else array
 
 
 def _holds_masks(value: Any) -> bool:
@@ -40,7 +70,11 @@ def _holds_masks(value: Any) -> bool:
 
 def _from_objects(objects: Array, name: str, exact: bool) -> Array:
     """Python dates and numbers, with None for a gap. Anything else is left for the caller to refuse."""
+    if (pandas := sys.modules.get("pandas")) is not None:
+        objects = np.where(pandas.isna(objects) | np.ma.getmask(objects), None, objects)
     items = [item for item in objects.flat if item is not None]
+    if items and pandas and all(isinstance(item, pandas.Period) for item in items):
+        return pandas.PeriodIndex(objects.ravel()).to_timestamp().to_numpy().reshape(objects.shape)
     if exact and all(isinstance(item, int | np.integer) for item in items):
         # Timestamps in nanoseconds have more digits than a float.
         gaps = np.array([item is None for item in objects.flat]).reshape(objects.shape)
@@ -48,24 +82,29 @@ def _from_objects(objects: Array, name: str, exact: bool) -> Array:
             return np.ma.MaskedArray(np.where(gaps, 0, objects).astype(np.int64), gaps)
         except OverflowError:
             raise ValueError(f"{name} holds integers beyond 64 bits; subtract their origin first") from None
-    if all(isinstance(item, int | float | np.integer | np.floating) for item in items):
+    if all(isinstance(item, Real | Decimal | np.bool_) for item in items):
         return objects.astype(np.float64)
     if all(isinstance(item, datetime.timedelta) for item in items):
         return objects.astype("timedelta64[us]")
+    if all(hasattr(item, "calendar") for item in items):
+        # cftime's calendars have days that NumPy's lacks, but their differences are ordinary.
+        origin = items[0].replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
+        since = [None if item is None else item - origin for item in objects.flat]
+        return np.array(since, "timedelta64[us]").reshape(objects.shape)
     if not all(isinstance(item, datetime.date) for item in items):
         return objects
     in_utc = [
         item.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(item, "tzinfo", None) else item
         for item in objects.flat
     ]
-    # pandas' NaT is a datetime that NumPy cannot read, and is the only one unequal to itself.
-    return np.array([item if item == item else None for item in in_utc], "datetime64[us]").reshape(
-        objects.shape
-    )
+    # Nanoseconds are kept where there are any, as their range is only six centuries.
+    unit = "ns" if any(getattr(item, "nanosecond", 0) for item in items) else "us"
+    exactly = [item.to_datetime64() if hasattr(item, "to_datetime64") else item for item in in_utc]
+    return np.array(exactly, f"datetime64[{unit}]").reshape(objects.shape)
 
 
 def is_single_precision(array: Array) -> bool:
-    if isinstance(array, np.ndarray):
+    if isinstance(array.dtype, np.dtype) and array.dtype.kind != "V":  # JAX's bfloat16 is a V
         return bool(array.dtype.kind == "f" and array.dtype.itemsize <= 4)
     xp = namespace(array)
     return bool(xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32)

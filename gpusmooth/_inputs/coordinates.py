@@ -7,6 +7,7 @@ import numpy as np
 
 from .._backend.arrays import Array, namespace, to_host
 from .arrays import as_array, as_floats
+from .kinds import is_pandas
 
 
 def _time_kind(array: Array) -> str:
@@ -19,11 +20,25 @@ def _is_wide_integer(array: Array) -> bool:
     return bool(xp.isdtype(array.dtype, "integral") and xp.iinfo(array.dtype).bits == 64)
 
 
+def has_zone(times: Any) -> bool:
+    """Whether these are dates in a time zone, as the user passed them."""
+    times = times.iloc[:, 0] if is_pandas(times) and times.ndim == 2 else times
+    dtype = getattr(times, "dtype", np.dtype(object))
+    dtype = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
+    if dtype == np.dtype(object):
+        return any(getattr(item, "tzinfo", None) for item in np.asarray(times).flat)
+    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None) is not None
+
+
+def is_duration(width: Any) -> bool:
+    return isinstance(width, datetime.timedelta | np.timedelta64)
+
+
 class Ruler:
     """Measures x, the targets and the bandwidth from one origin and in one unit."""
 
-    def __init__(self, x: Array, at: Array | None) -> None:
-        self._kind = _time_kind(x)
+    def __init__(self, x: Array, at: Array | None, name: str = "x") -> None:
+        self._kind, self._name = _time_kind(x), name
         if at is not None and _time_kind(at) != self._kind:
             raise TypeError(f"x holds {self._kind} ({x.dtype}), so at must too; got {at.dtype}")
         self._unit: Any = None
@@ -41,6 +56,10 @@ class Ruler:
             lowest = to_host(namespace(x).min(x) if not np.ma.isMaskedArray(x) else np.ma.filled(x.min(), 0))
             # A float holds this origin exactly, so targets given as floats can share it.
             self._origin = int(float(lowest))
+
+    @property
+    def timed(self) -> bool:
+        return self._unit is not None
 
     def _ticks(self, times: Array, name: str) -> Array:
         plain = np.ma.getdata(times)
@@ -74,13 +93,13 @@ class Ruler:
     def length(self, width: Any, name: str) -> Any:
         """A width in the ruler's unit."""
         if isinstance(width, datetime.timedelta):
-            width = np.timedelta64(width)
+            width = width.to_timedelta64() if hasattr(width, "to_timedelta64") else np.timedelta64(width)
         array = as_array(width, name, dates=True)
         if self._unit is None and _time_kind(array) == "numbers":
             return array
         if self._unit is None or _time_kind(array) != "time deltas":
             wanted = "a number" if self._unit is None else "a time delta, like numpy.timedelta64(3, 'D')"
-            raise TypeError(f"x holds {self._kind}, so {name} must be {wanted}; got {width!r}")
+            raise TypeError(f"{self._name} holds {self._kind}, so {name} must be {wanted}; got {width!r}")
         unit, count = np.datetime_data(self._unit)
         try:
             return array / np.array(count, f"timedelta64[{unit}]")

@@ -58,6 +58,8 @@ def one_per(numbers: Array, name: str, count: int, thing: str) -> tuple[float, .
 
 
 def axis_of(value: Any, name: str, dimensions: int) -> int:
+    if type(value) is int and -dimensions <= value < dimensions:
+        return value % dimensions  # without the cost of wording an error
     return (
         whole_number(value, f"{name}, for y with {dimensions} dimensions,", -dimensions, dimensions - 1)
         % dimensions

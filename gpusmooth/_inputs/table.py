@@ -1,60 +1,85 @@
 """The data of a scattered-data smoother, with its shapes checked against each other."""
 
+from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from .._backend.arrays import Array
-from .arrays import as_array, as_floats, is_single_precision
+from .._containers.labels import labels_of
+from .._containers.sparse import SparseColumns
+from .arrays import as_array, as_floats, is_single_precision, loaded
 from .columns import Columns
-from .coordinates import Ruler
-from .options import axis_of
+from .coordinates import Ruler, has_zone
+from .kinds import is_dask, is_sparse
 
 MOST_PREDICTORS = 64
 
 
-def _check_labels(indexes: dict[str, Any]) -> None:
-    """Rows are paired by position, which pandas objects with different indexes do not mean."""
-    for (name, index), (other, other_index) in pairwise(indexes.items()):
-        if not index.equals(other_index):
-            raise ValueError(
-                f"{name} and {other} label their samples differently; align them, or pass plain arrays"
-            )
+def _columns(array: Any, axis: int, convert: Callable[[Array], Array] = as_floats) -> Columns:
+    if is_sparse(array):
+        return SparseColumns(array, axis, convert)
+    if is_dask(array):
+        # Only its shape is needed here, since each chunk gets a table of its own.
+        array = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+    return Columns(array, axis, convert)
+
+
+def _example(array: Any) -> Any:
+    return np.zeros(1, array.dtype) if is_dask(array) else array
 
 
 class Table:
-    """`x`, `at` and `weights` have one column per predictor, or one per feature if marked as own."""
+    """`x`, `at` and `weights` have one column per predictor, or one per feature if marked as own.
 
-    def __init__(self, x: Any, y: Any, at: Any, weights: Any, paired: bool, axis: Any) -> None:
-        given = {"y": y, "x": x, "weights": weights}
-        y, x = as_array(y, "y"), as_array(x, "x", dates=True)
-        if y.ndim == 0:
-            raise ValueError(f"y must have an axis of samples; got the single value {y}")
-        self.axis = axis_of(axis, "axis", y.ndim)
+    The arguments may be in any container. A Dask `y` is computed, unless the table may be `lazy`:
+    its columns then have shapes but no values, and `arrays` holds what is to be cut into chunks.
+    """
+
+    def __init__(
+        self, x: Any, y: Any, at: Any, weights: Any, paired: bool, axis: Any, lazy: bool = False
+    ) -> None:
+        self.labels = labels = labels_of(y, axis, x, paired)
+        self._given_at, self.axis, self.lazy = at, labels.axis, lazy and is_dask(labels.y)
+        y = self._ready(labels.y, "y", own=True)
         self.single = is_single_precision(y)
-        self.y = Columns(y, self.axis, partial(as_floats, single=self.single))
+        self.y = _columns(y, self.axis, partial(as_floats, single=self.single))
         if self.y.rows == 0:
             raise ValueError(f"y has no rows to smooth: its shape is {tuple(y.shape)} and axis is {axis}")
         self.paired = paired and y.ndim > 1
+        x = as_array(labels.x, "x", dates=True, bulk=True)
         self._check_x(x, paired)
         self.predictors: int = x.shape[1] if x.ndim == 2 and not paired else 1
+        x = x if self.lazy and self.paired and is_dask(x) else loaded(x)
 
-        at = None if at is None else as_array(at, "at", dates=True)
-        self.ruler = Ruler(x, at)
-        self.x = Columns(x, self.axis if paired else 0, self.ruler)
+        if at is not None:
+            at = as_array(labels.targets(at), "at", dates=True, bulk=self.lazy and self.paired)
+            at = at if is_dask(at) and at.ndim > 1 else loaded(at)
+        self.ruler = Ruler(_example(x), _example(at))
+        if at is not None and self.ruler.timed and has_zone(labels.given_x) != has_zone(self._given_at):
+            raise TypeError("only one of x and at has a time zone; give one to both, or to neither")
+        self.x = _columns(x, self.axis if paired else 0, self.ruler)
         self.own_targets = at is not None and self.paired and at.ndim > 1
         self.at = None if at is None else self._targets(at)
         self.targets = (self.at or self.x).rows
 
-        weights = None if weights is None else as_array(weights, "weights")
+        if weights is not None:
+            weights = as_array(labels.samples(weights, "weights", or_like_y=True), "weights", bulk=True)
+            weights = self._ready(weights, "weights", own=weights.ndim > 1)
         self.own_weights = weights is not None and weights.ndim > 1
         self.weights = None if weights is None else self._weights(weights)
-        along = {"y": self.axis, "x": self.axis * paired, "weights": self.axis * self.own_weights}
-        _check_labels(
-            {name: value.axes[along[name]] for name, value in given.items() if hasattr(value, "iloc")}
-        )
+        self.arrays = x, y, at, weights
+
+    def _ready(self, array: Any, name: str, own: bool) -> Any:
+        """Compute a Dask array, unless it can be cut into the same chunks as a lazy y."""
+        if is_dask(array) and not (self.lazy and own):
+            return as_array(array.compute(), name, bulk=True)
+        return array
+
+    def labelled(self, result: Array) -> Any:
+        """Put a result with one row per target into the container of y."""
+        return self.labels.like_y(result, self._given_at)
 
     def _check_x(self, x: Array, paired: bool) -> None:
         seen = f"x has shape {tuple(x.shape)} and y has shape {tuple(self.y.array.shape)}"
@@ -75,7 +100,7 @@ class Table:
     def _targets(self, at: Array) -> Columns:
         if self.own_targets:
             if at.ndim == self.y.array.ndim:
-                targets = Columns(at, self.axis, self.ruler)
+                targets = _columns(at, self.axis, self.ruler)
                 if targets.feature_shape == self.y.feature_shape:
                     return targets
             wanted = f"(m,), or that of y, {tuple(self.y.array.shape)}, with m along axis {self.axis}"
@@ -93,7 +118,7 @@ class Table:
             raise ValueError(
                 f"weights must have shape ({self.y.rows},) or that of y, {shape}; got {tuple(weights.shape)}"
             )
-        return Columns(weights, self.axis if self.own_weights else 0)
+        return _columns(weights, self.axis if self.own_weights else 0)
 
     def per_feature(self, numbers: Array, name: str) -> Array:
         """Spread one number, or flatten one per feature, to shape (features,)."""

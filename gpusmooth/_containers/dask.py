@@ -1,0 +1,108 @@
+"""Dask arrays: each chunk is an ordinary call, and Dask does all the scheduling."""
+
+import math
+from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.utils import parse_bytes
+
+from .._backend.arrays import Array, namespace
+from .._config import Settings, settings
+from .._inputs.arrays import is_single_precision, like
+from .._inputs.kinds import is_dask, is_sparse
+from .._inputs.table import Table
+
+
+def _under(chosen: Settings, function: Callable[..., Array], *arguments: Any) -> Array:
+    """Run a task with the settings of the call that planned it, which no worker's thread has."""
+    context = copy_context()
+    context.run(settings.set, chosen)
+    return context.run(function, *arguments)
+
+
+def _meta(y: Any) -> Array:
+    """An empty chunk of the result, by which Dask knows its type."""
+    example = y._meta.data if is_sparse(y._meta) else y._meta
+    dtype = np.float32 if is_single_precision(y) else np.float64
+    empty = namespace(example).empty((0,) * y.ndim, dtype=dtype)
+    return like(empty, example) if np.ma.isMaskedArray(example) else empty
+
+
+def _rechunked(array: Any, chunks: Any, **options: Any) -> Any:
+    # The exchange between workers that Dask prefers on a cluster is written for plain NumPy chunks.
+    return array.rechunk(chunks, method=None if type(array._meta) is np.ndarray else "tasks", **options)
+
+
+def _with_whole_axes(y: Any, axes: list[int], growth: float = 1.0) -> Any:
+    """Join the chunks along `axes`, and cut the others if a chunk or its result would be too large."""
+    limit = max(parse_bytes(dask.config.get("array.chunk-size")), y.itemsize * math.prod(y.chunksize))
+    limit = int(limit / max(growth, 1.0))
+    joined = math.prod(y.shape[axis] if axis in axes else size for axis, size in enumerate(y.chunksize))
+    others = "auto" if joined * y.itemsize > limit else None
+    return _rechunked(
+        y, {axis: -1 if axis in axes else others for axis in range(y.ndim)}, block_size_limit=limit
+    )
+
+
+def _smooth_chunk(
+    smooth: Callable[..., Array], paired: bool, axis: int, x: Any, y: Any, at: Any, weights: Any, span: Array
+) -> Array:
+    table = Table(x, y, at, weights, paired, axis)
+    return smooth(table, span=span.reshape(-1) if span.size > 1 else np.full(table.y.count, span.reshape(-1)))
+
+
+def over_features(smooth: Callable[..., Array], table: Table, span: Array) -> Any:
+    """Plan ``smooth(table, span=span)`` for chunks that each hold all the rows of some features."""
+    x, y, at, weights = table.arrays
+    axis = table.axis
+    y = _with_whole_axes(y, [axis], table.targets / table.y.rows)
+
+    def chunks(rows: int) -> tuple[tuple[int, ...], ...]:
+        return (*y.chunks[:axis], (rows,), *y.chunks[axis + 1 :])
+
+    def split(array: Any) -> Any:
+        """Cut an array that has features of its own where y is cut."""
+        wanted = chunks(array.shape[axis])
+        if is_dask(array):
+            return _rechunked(array, wanted)
+        # Hashing a whole table to name it would take longer than smoothing it.
+        return da.from_array(array.tocsc() if is_sparse(array) else array, wanted, name=False, asarray=False)
+
+    one_span = span.size == 0 or (span == span[0]).all()
+    return da.map_blocks(
+        partial(_under, settings.get(), partial(_smooth_chunk, smooth, table.labels.paired, axis)),
+        split(x) if table.paired else x,
+        y,
+        split(at) if table.own_targets else at,
+        split(weights) if table.own_weights else weights,
+        span[:1] if one_span else split(np.expand_dims(span.reshape(table.y.feature_shape), axis)),
+        token="gpusmooth",
+        chunks=chunks(table.targets),
+        meta=_meta(y),
+    )
+
+
+def with_halos(smooth: Callable[[Array], Array], y: Any, radii: dict[int, int], wrap: bool) -> Any:
+    """Plan a filter on chunks that each borrow `radii` cells from their neighbours."""
+    # Where a halo would cover most of an axis, the edge rule needs all of it anyway.
+    whole = [axis for axis, radius in radii.items() if 2 * radius >= y.shape[axis] - 1]
+    y = _with_whole_axes(y, whole)
+    # Chunks much thinner than their halos would spend their time on the halos.
+    thin = {axis: 2 * radius for axis, radius in radii.items() if axis not in whole}
+    y = _rechunked(
+        y, {axis: da.overlap.ensure_minimum_chunksize(size, y.chunks[axis]) for axis, size in thin.items()}
+    )
+    depth = {axis: radii.get(axis, 0) if y.numblocks[axis] > 1 else 0 for axis in range(y.ndim)}
+    return da.map_overlap(
+        partial(_under, settings.get(), smooth),
+        y,
+        depth=depth,
+        boundary="periodic" if wrap else "none",
+        token="gpusmooth",
+        meta=_meta(y),
+    )

@@ -1,0 +1,161 @@
+"""Taking the labels off a call's arguments, and putting them on its results."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from .._backend.arrays import Array
+from .._inputs.arrays import as_array
+from .._inputs.kinds import is_labelled, is_pandas, is_xarray
+from .._inputs.options import axis_of
+
+# Stands for the second axis of x and at, which is none of y's.
+PREDICTORS = -1
+
+
+def labels_of(y: Any, axis: Any = 0, x: Any = None, paired: bool = False, x_name: str = "x") -> "Labels":
+    """The labels of `y`, whose samples lie along `axis` at `x`. Errors call that `x_name`."""
+    if is_pandas(y) and hasattr(y, "axes"):
+        from .pandas import PandasLabels
+
+        return PandasLabels(y, axis, x, paired, x_name)
+    if is_xarray(y):
+        from .xarray import XarrayLabels
+
+        return XarrayLabels(y, axis, x, paired, x_name)
+    return Labels(y, axis, x, paired, x_name)
+
+
+def unlabelled(value: Any, name: str, predictors: bool = True) -> Any:
+    """The values in a pandas or xarray object. Anything else is returned as it is."""
+    if is_xarray(value):
+        # Time zones, periods and categories survive only in the index.
+        value = value.to_index() if value.dims == (value.name,) and value.name in value.coords else value.data
+    if is_pandas(value):
+        from .pandas_values import values_of
+
+        return values_of(value, name, predictors)
+    return value
+
+
+def _indexes(value: Any) -> list[Any]:
+    """Per axis, a pandas index or None. A bare index is data, and has no labels of its own."""
+    if is_xarray(value):
+        return [value[dim].to_index() if dim in value.coords else None for dim in value.dims]
+    return list(value.axes) if is_pandas(value) and hasattr(value, "axes") else []
+
+
+def _first_difference(ours: Any, theirs: Any) -> str:
+    if len(ours) != len(theirs):
+        return f"{len(ours)} labels against {len(theirs)}"
+    pairs = enumerate(zip(ours.tolist(), theirs.tolist(), strict=True))
+    differences = (f"{a!r} against {b!r} at position {i}" for i, (a, b) in pairs if str(a) != str(b))
+    return next(differences, f"{ours.dtype} against {theirs.dtype}")
+
+
+class Labels:
+    """Those of a plain `y`, which has none; subclasses serve pandas and xarray.
+
+    `y`, `x` and `axis` hold the arguments without labels or names; a sparse or Dask `y` is still that.
+    Arrays are paired by position below
+    this layer, so every labelled argument that passes through must agree with those before it.
+    """
+
+    def __init__(self, y: Any, axis: Any, x: Any, paired: bool, x_name: str) -> None:
+        self.container, self.paired, self._given_axis = y, paired, axis
+        self.y = as_array(unlabelled(y, "y", predictors=False), "y", bulk=True)
+        if self.y.ndim == 0:
+            raise ValueError(f"y must have an axis to smooth along; got the single value {self.y}")
+        # Only x can be several names. Elsewhere a list of text is data, such as each sample's batch.
+        several = isinstance(x, list | tuple) and x and all(isinstance(item, str) for item in x)
+        found = self._named(list(x), x_name) if several else None
+        self.given_x = self._look_up(x, x_name) if found is None else found
+        self._seen = {number: ("y", index) for number, index in enumerate(_indexes(y)) if index is not None}
+        self.x = self.samples(self.given_x, x_name, or_like_y=paired)
+
+    @property
+    def axis(self) -> int:
+        return self.axis_number(self._given_axis, "axis")
+
+    def axis_number(self, axis: Any, name: str) -> int:
+        return axis_of(axis, name, self.y.ndim)
+
+    def samples(self, value: Any, name: str, or_like_y: bool = False) -> Any:
+        """Unlabel an argument that has a value or a row per sample, or that names a coordinate of y."""
+        value = self._look_up(value, name)
+        if not is_labelled(value):
+            return value
+        if or_like_y and not self._runs_along_samples(value):
+            return self._unlabel(value, name, list(range(self.y.ndim)))
+        return self._unlabel(value, name, [self.axis, PREDICTORS][: value.ndim])
+
+    def features(self, value: Any, name: str) -> Any:
+        """Unlabel an argument that has one value per feature."""
+        if not is_labelled(value) or value.ndim == 0:
+            return unlabelled(value, name)
+        return self._unlabel(value, name, [axis for axis in range(self.y.ndim) if axis != self.axis])
+
+    def predictors(self, value: Any, name: str) -> Any:
+        """Unlabel an argument that has one value per predictor."""
+        if not is_labelled(value) or value.ndim != 1:
+            return unlabelled(value, name)
+        return self._unlabel(value, name, [PREDICTORS])
+
+    def targets(self, at: Any) -> Any:
+        """Unlabel `at`, whose rows are new and so agree with nothing."""
+        if not is_labelled(at) or at.ndim < 2:
+            return unlabelled(at, "at")
+        return self._unlabel(at, "at", self._target_axes())
+
+    def coordinate(self, axis: int, timed: bool) -> Any:
+        """Where a grid's cells lie along `axis`, if its width is in those units. `timed` widths are times."""
+        return None
+
+    def like_y(self, result: Array, at: Any = None) -> Any:
+        """Label a result that has the shape of y or, given `at` as the user passed it, those targets."""
+        return result
+
+    def per_feature(self, values: Array, name: str) -> Any:
+        """Label a result that has the shape of y without its axis of samples."""
+        return values
+
+    def feature_table(self, columns: Mapping[str, Array]) -> Any:
+        """Label several such results, as a DataFrame, a Dataset or a dict."""
+        return {name: self.per_feature(values, name) for name, values in columns.items()}
+
+    def _named(self, names: list[Hashable], argument: str) -> Any:
+        """The coordinate of y with this name, or a DataFrame of several."""
+        return None
+
+    def _look_up(self, value: Any, argument: str) -> Any:
+        if isinstance(value, str):
+            if (found := self._named([value], argument)) is None:
+                raise TypeError(f"{argument}={value!r} is a name, which needs y to be from pandas or xarray")
+            return found
+        return value
+
+    def _runs_along_samples(self, value: Any) -> bool:
+        return bool(value.ndim == 1)
+
+    def _target_axes(self) -> list[int | None]:
+        if not self.paired:
+            return [None, PREDICTORS]
+        return [None if axis == self.axis else axis for axis in range(self.y.ndim)]
+
+    def _arranged(self, value: Any, name: str, axes: list[Any]) -> Any:
+        """`value` with its axes in the order of `axes`, where their names tell."""
+        return value
+
+    def _unlabel(self, value: Any, name: str, axes: list[Any]) -> Any:
+        """`axes` says which axis of y each axis of `value` runs along."""
+        value = self._arranged(value, name, axes)
+        for axis, index in zip(axes, _indexes(value), strict=False):
+            if axis is None or index is None:
+                continue
+            owner, known = self._seen.setdefault(axis, (name, index))
+            if not known.equals(index):
+                what = "predictors" if axis == PREDICTORS else "samples" if axis == self.axis else "features"
+                raise ValueError(
+                    f"{owner} and {name} label their {what} differently ({_first_difference(known, index)}); "
+                    "align them, or pass plain arrays"
+                )
+        return unlabelled(value, name)

@@ -1,0 +1,31 @@
+"""Running a job on whatever holds y: now, or as a plan for Dask."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .._backend.arrays import Array
+from .._core.method import Method
+from .._inputs.kinds import is_dask, is_sparse
+from .._inputs.table import Table
+from .._scatter.run import smooth_table
+from .sparse import by_slabs
+
+
+def smooth_labelled(table: Table, method: Method, span: Array, share: float, device: str) -> Any:
+    """`smooth_table` for a table that may be lazy, with the result in the container of y."""
+    smooth = partial(smooth_table, method=method, share=share, device=device)
+    if table.lazy:
+        from .dask import over_features
+
+        return table.labelled(over_features(smooth, table, span))
+    return table.labelled(smooth(table, span=span))
+
+
+def filter_in_blocks(smooth: Callable[[Array], Array], y: Any, radii: dict[int, int], wrap: bool) -> Any:
+    """Apply a filter for dense arrays, which reaches `radii` cells along some axes, to any grid."""
+    if is_dask(y):
+        from .dask import with_halos
+
+        return with_halos(smooth, y, radii, wrap)
+    return by_slabs(smooth, y, radii, wrap) if is_sparse(y) else smooth(y)

@@ -1,0 +1,92 @@
+"""SciPy and CuPy sparse matrices, made dense only a block at a time."""
+
+from collections.abc import Callable
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from .._backend.arrays import ALL, Array, Index, beside, empty, namespace, slices, to_host
+from .._backend.device import HOST_MEMORY, Place
+from .._config import settings
+from .._inputs.arrays import as_floats, is_single_precision
+from .._inputs.columns import Columns
+
+# Three panels can be alive at once: two kept, and the next in both its formats.
+PANELS_IN_MEMORY = 8
+
+
+def compressed(matrix: Any) -> Any:
+    """Only CSR and CSC can be sliced quickly. Neither is copied."""
+    return matrix if matrix.format in ("csr", "csc") else matrix.tocsc()
+
+
+class SparseColumns(Columns):
+    """`array` is a placeholder without storage, on the device where the result belongs."""
+
+    def __init__(self, matrix: Any, axis: int, convert: Callable[[Array], Array] = as_floats) -> None:
+        matrix = compressed(matrix)
+        self.matrix = matrix if axis == 0 else matrix.T
+        self.rows, self.count = self.matrix.shape
+        self.feature_shape, self._convert = (self.count,), convert
+        gap = beside(np.full(1, np.nan, np.float32 if is_single_precision(matrix) else float), matrix.data)
+        self.array = namespace(gap).broadcast_to(gap, matrix.shape)
+        self._panels: dict[int, Any] = {}
+        self._cutting = Lock()
+
+    def read(self, features: Index, place: Place, rows: Array | None = None) -> Array:
+        chosen = np.arange(self.count)[features] if isinstance(features, slice) else features
+        blocks = [self._dense(*part, rows) for part in self._parts(chosen, place.memory)]
+        block = blocks[0] if len(blocks) == 1 else namespace(blocks[0]).concat(blocks, axis=1)
+        return place.put(self._convert(block))[None, ...]
+
+    def _parts(self, features: Array, memory: int) -> list[tuple[Any, Array]]:
+        """CSC matrices, each with the positions in it of some of the features."""
+        matrix = self.matrix
+        if matrix.format == "csc":
+            return [(matrix, features)]
+        # Any slice of CSR columns scans the whole matrix, so many blocks' worth are cut out at once.
+        stored = matrix.data.nbytes + matrix.indices.nbytes
+        width = max(1, self.count * (memory // PANELS_IN_MEMORY) // max(stored, 1))
+        panel = features // width
+        return [(self._panel(n, width), features[panel == n] - n * width) for n in np.unique(panel).tolist()]
+
+    def _panel(self, number: int, width: int) -> Any:
+        with self._cutting:
+            if number not in self._panels:
+                # Threads work on neighbouring blocks, so the one before may still be needed.
+                self._panels = {n: panel for n, panel in self._panels.items() if n == number - 1}
+                self._panels[number] = self.matrix[:, number * width : (number + 1) * width].tocsc()
+            return self._panels[number]
+
+    @staticmethod
+    def _dense(matrix: Any, features: Array, rows: Array | None) -> Array:
+        block = matrix[:, _positions(features, matrix)].tocsr()
+        return (block if rows is None else block[_positions(rows[0, :], matrix)]).toarray()
+
+
+def _positions(index: Array, matrix: Any) -> Array:
+    """`index` on the device of the matrix, from wherever the job runs."""
+    return index if type(index) is type(matrix.data) else beside(to_host(index), matrix.data)
+
+
+def by_slabs(smooth: Callable[[Array], Array], matrix: Any, radii: dict[int, int], wrap: bool) -> Array:
+    """Filter a sparse grid in dense slabs of rows or columns, each with a halo of the filter's radius."""
+    matrix = compressed(matrix)
+    axis = int(matrix.format == "csc")
+    cells, radius = matrix.shape[axis], radii.get(axis, 0)
+    # A slab and its result take a quarter of the budget, and leave the rest to the filter.
+    fitting = (settings.get().memory or HOST_MEMORY) // (4 * 2 * 8 * max(matrix.shape[1 - axis], 1))
+    parts = slices(cells, max(fitting - 2 * radius, 2 * radius, 1))
+    if len(parts) <= 1:
+        return smooth(matrix.toarray())
+    result = None
+    for part in parts:
+        low, high = part.start - radius, part.stop + radius
+        low, high = (low, high) if wrap else (max(low, 0), min(high, cells))
+        lines = _positions(np.arange(low, high) % cells, matrix)
+        slab = smooth((matrix[:, lines] if axis else matrix[lines]).toarray())
+        result = empty(matrix.shape, slab) if result is None else result
+        before = (ALL,) * axis
+        result[(*before, part)] = slab[(*before, slice(part.start - low, part.stop - low))]
+    return result

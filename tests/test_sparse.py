@@ -1,0 +1,129 @@
+"""Sparse matrices give the result of their dense form, without taking that form."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from conftest import library
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import gpusmooth as gs
+from gpusmooth._backend.arrays import to_host
+from gpusmooth._grid.band import MODES
+
+RNG = np.random.default_rng(0)
+X = RNG.random(120)
+COUNTS = RNG.poisson(0.4, (120, 30)).astype(float)
+GAPPED = np.where(RNG.random(COUNTS.shape) < 0.005, np.nan, COUNTS)
+AT = np.array([0.9, -0.1, np.nan, 0.3, 0.5])
+CALLS = {
+    "plain": lambda y, **options: gs.loess(X, y, **options),
+    "targets": lambda y, **options: gs.loess(X, y, at=AT, degree=2, extrapolate="nan", **options),
+    "absent rows": lambda y, **options: gs.loess(
+        np.where(X < 0.1, np.nan, X), y, weights=X // 0.2 % 3, **options
+    ),
+    "robust": lambda y, **options: gs.loess(X, y, iterations=1, span=0.8, **options),
+    "spans": lambda y, **options: gs.loess(X, y, span=np.tile([0.3, 0.5], 15), **options),
+    "blended": lambda y, **options: gs.loess(X, y, surface="interpolate", **options),
+    "two predictors": lambda y, **options: gs.loess(np.column_stack([X, np.sin(40 * X)]), y, **options),
+    "kernel": lambda y, **options: gs.kernel_smooth(X, y, at=AT, bandwidth=0.05, kernel="tricube", **options),
+}
+
+
+@pytest.fixture(params=["scipy", "cupy"])
+def stored(request):
+    """Turn a SciPy matrix into the library's own, in the same format."""
+    if request.param == "scipy":
+        return lambda matrix: matrix
+    library("cupy")
+    import cupyx.scipy.sparse
+
+    return lambda matrix: getattr(cupyx.scipy.sparse, f"{matrix.format}_matrix")(matrix)
+
+
+def assert_dense_result(result, matrix, expected, tolerance=1e-10):
+    assert type(result) is type(matrix.tocsr().data)
+    assert result.dtype == expected.dtype
+    assert_allclose(to_host(result), expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+@pytest.mark.parametrize("values", [COUNTS, GAPPED], ids=["complete", "gaps"])
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
+def test_the_dense_result(stored, form, values, call):
+    matrix, expected = stored(form(values)), call(values)
+    assert_dense_result(call(matrix), matrix, expected)
+    assert_dense_result(call(matrix.T, axis=1), matrix, expected.T)
+
+
+def test_float32_stays_float32(stored):
+    matrix = stored(sparse.csr_array(COUNTS.astype(np.float32)))
+    assert_dense_result(gs.loess(X, matrix), matrix, gs.loess(X, COUNTS).astype(np.float32), 1e-6)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.lil_array, sparse.dok_matrix, sparse.bsr_array])
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
+def test_integers_in_any_format(form, dtype):
+    values = COUNTS.astype(dtype)
+    assert_allclose(gs.loess(X, form(values)), gs.loess(X, values), atol=1e-12)
+
+
+def test_one_dimension_and_no_entries():
+    assert_allclose(gs.loess(X, sparse.coo_array(COUNTS[:, 0])), gs.loess(X, COUNTS[:, 0]))
+    assert_array_equal(gs.loess(X, sparse.csr_array((120, 3))), np.zeros((120, 3)))
+    assert gs.loess(X, sparse.csr_array((120, 0))).shape == (120, 0)
+
+
+@pytest.mark.parametrize("name", ["plain", "robust"])
+def test_unsorted_and_repeated_entries_are_left_as_they_are(name):
+    indices, data = RNG.integers(0, 30, 1200), RNG.random(1200)
+    matrix = sparse.csr_array((data.copy(), indices.copy(), np.arange(0, 1201, 10)), (120, 30))
+    assert_allclose(CALLS[name](matrix), CALLS[name](matrix.toarray()), atol=1e-12)
+    assert_array_equal(matrix.indices, indices)
+    assert_array_equal(matrix.data, data)
+
+
+def test_sparse_weights_leave_the_zeros_out(stored):
+    matrix = stored(sparse.csr_array(COUNTS))
+    expected = gs.loess(X, np.where(COUNTS > 0, COUNTS, np.nan), span=0.6)
+    assert_dense_result(gs.loess(X, matrix, weights=matrix.sign(), span=0.6), matrix, expected)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_array])
+def test_grids_in_slabs(stored, form, mode):
+    values = np.tile(GAPPED, (2, 6))
+    matrix = stored(form(values))
+    with gs.config(memory=2**20):
+        result = gs.gaussian_smooth(matrix, sigma=(2, 1), mode=mode)
+    assert_dense_result(result, matrix, gs.gaussian_smooth(values, sigma=(2, 1), mode=mode))
+
+
+@pytest.mark.parametrize("iterations", [0, 1])
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_neither_the_dense_form_nor_a_copy_is_made(form, iterations):
+    budget = 2 * 2**20
+    matrix = sparse.random_array((120, 8000), density=0.3, format=form, rng=0)
+    assert matrix.data.nbytes > budget
+    with gs.config(memory=budget):
+        expected = gs.loess(X, matrix.toarray(), at=AT, iterations=iterations)
+        tracemalloc.start()
+        result = gs.loess(X, matrix, at=AT, iterations=iterations)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak - result.nbytes < budget
+    assert_allclose(result, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "error", "message"),
+    [
+        (X, sparse.csr_array(COUNTS * 1j), TypeError, "y must hold real numbers"),
+        (X, sparse.coo_array(np.ones((120, 2, 2))), ValueError, "one or two dimensions"),
+        (sparse.csr_array((120, 10**9)), X, ValueError, "at most 64 predictors"),
+    ],
+)
+def test_bad_matrices(x, y, error, message):
+    with pytest.raises(error, match=message):
+        gs.loess(x, y)
