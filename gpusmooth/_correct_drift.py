@@ -1,0 +1,148 @@
+"""Drift correction: removing each feature's trend through the QC injections, and aligning batches."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ._backend.arrays import Array
+from ._backend.device import place_for
+from ._core.kernels import KERNELS
+from ._core.method import Method
+from ._drift.blend import Candidates
+from ._drift.fixed import FixedSpan
+from ._drift.pooling import panel_of, pooled_blend
+from ._drift.readings import Readings, Scale, Trends
+from ._drift.removal import Removal
+from ._drift.sequence import Sequence
+from ._inputs.arrays import like
+from ._inputs.options import one_of, positive_number, whole_number
+from ._loess import MOST_ITERATIONS
+from ._matrix import Matrix
+
+SECONDS_PER_CELL, SECONDS_PER_QC_CELL = 1e-8, 1.5e-7
+
+
+class DriftReport(NamedTuple):
+    """One percentage per feature, on the scale of intensities. NaN where too few values are left."""
+
+    rsd_before: Array
+    """The QCs' standard deviation over their mean, as they came."""
+    rsd_after: Array
+    """The same after correction, each QC being corrected by a trend that has not seen it."""
+    d_ratio: Array
+    """The standard deviation of those QCs over that of the other injections, corrected."""
+
+
+class DriftCorrection(NamedTuple):
+    """What `correct_drift` returns. All arrays have the type and device of `y`."""
+
+    corrected: Array
+    """Shaped like `y`."""
+    trend: Array
+    """Shaped like `y` and in its units: what a QC would have measured at each injection."""
+    status: Array
+    """A `DriftStatus` for each batch and feature: shaped like `y`, with the sorted batches for injections."""
+    report: DriftReport
+
+
+def correct_drift(
+    y: Any,
+    order: Any,
+    qc: Any,
+    batch: Any = None,
+    *,
+    log_base: float | None = None,
+    span: float | str = "auto",
+    degree: int = 1,
+    kernel: str | None = None,
+    iterations: int = 2,
+    min_qc: int = 3,
+    axis: int = 0,
+    device: str = "auto",
+) -> DriftCorrection:
+    """Remove each feature's drift within batches, and the offsets between them, using QC injections.
+
+    Trends are fitted to the logarithms of the QCs alone. They are constant beyond a feature's first and
+    last QC in a batch. Zeros, NaN, ±inf and masked cells are left out of the fit and come back as they were.
+
+    Parameters
+    ----------
+    y : array, shape (injections, features) or (injections,)
+        Intensities, with rows in any order.
+    order : array, shape (injections,)
+        Run order or time: numbers or dates, distinct within a batch. It may have gaps, or restart.
+    qc : array of bool, shape (injections,)
+        Which injections are of the pooled quality-control sample.
+    batch : array, shape (injections,), optional
+        Labels, such as numbers or text. By default all injections are one batch.
+    log_base : float, optional
+        If `y` is already logged, the base. The trend is then subtracted.
+    span : "auto" or float
+        ``"auto"`` blends fits from flat to flexible by cross-validation, pooled over the features.
+        A number gives every feature and batch the `loess` fit of that span.
+    degree : {0, 1, 2}
+        Degree of the local polynomials.
+    kernel : {"tricube", "epanechnikov", "uniform", "gaussian"}, optional
+        How weight falls with distance. By default Gaussian for ``span="auto"``, else tricube.
+    iterations : int
+        Robust refits, which take weight from outlying QCs.
+    min_qc : int
+        With fewer QC values of a feature in a batch, only the batch's level is corrected. At least 2.
+    axis : {0, 1}
+        The axis of `y` along which the injections lie.
+    device : {"auto", "cpu", "cuda", "cuda:0", ...}
+        As in `loess`.
+
+    Returns
+    -------
+    DriftCorrection
+        ``corrected``, ``trend``, ``status`` and ``report``. float32 stays float32.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> order = np.arange(9)
+    >>> y = np.array([100, 50, 100, 200, 100, 0, 100, 80, 100]) * 0.9 ** (order - 4)
+    >>> result = correct_drift(y, order, qc=order % 2 == 0)
+    >>> result.corrected.round(2)
+    array([100.,  50., 100., 200., 100.,   0., 100.,  80., 100.])
+    >>> print(result.report.rsd_before.round(1), result.report.rsd_after.round(1))
+    32.9 0.0
+    """
+    matrix = Matrix(y, axis, "injections × features", order=order, qc=qc, batch=batch)
+    sequence = Sequence(order, qc, batch, matrix)
+    if kernel is None:
+        kernel = "gaussian" if isinstance(span, str) else "tricube"
+    method = Method(
+        kernel=KERNELS[one_of(kernel, "kernel", KERNELS)],
+        degree=whole_number(degree, "degree", 0, 2),
+        predictors=1,
+        iterations=whole_number(iterations, "iterations", 0, MOST_ITERATIONS),
+    )
+    min_qc = whole_number(min_qc, "min_qc", 2)
+    if isinstance(span, str) and span != "auto":
+        raise ValueError(f"span must be 'auto' or a positive number; got {span!r}")
+    fixed_span = None if isinstance(span, str) else positive_number(span, "span")
+    if log_base is not None and (log_base := positive_number(log_base, "log_base")) <= 1:
+        raise ValueError(f"log_base must be above 1, such as 2 or 10; got {log_base:g}")
+
+    seconds = matrix.columns * (SECONDS_PER_CELL * matrix.rows + SECONDS_PER_QC_CELL * sequence.qcs)
+    with place_for(matrix.given, device, seconds, seconds) as place:
+        place = place.for_work(seconds)
+        knots = sequence.knots(sequence.is_qc | (fixed_span is not None))
+        removal = Removal(matrix, sequence, knots, Scale(log_base), place)
+        rsd = removal.survey()
+        fit: Callable[[Readings], Trends]
+        if fixed_span is None:
+            candidates = Candidates(sequence, method.kernel, method.degree, method.iterations, place)
+            fit = pooled_blend(candidates, removal.readings, panel_of(rsd), sequence.qcs, removal.step, place)
+        else:
+            fit = FixedSpan(sequence, fixed_span, method, "cpu" if place.on_host else "auto")
+            min_qc = max(min_qc, method.fewest_neighbors)
+        removal.remove(fit, min_qc)
+        columns = slice(None) if matrix.given.ndim == 2 else 0
+        return DriftCorrection(
+            matrix.like_y(removal.corrected),
+            matrix.like_y(removal.trend),
+            matrix.like_y(removal.status),
+            DriftReport(*(like(removal.report[i, columns], matrix.given) for i in range(3))),
+        )

@@ -1,0 +1,1 @@
+"""Cyclic loess: many robust curves of a difference against a mean, each taken off its samples."""

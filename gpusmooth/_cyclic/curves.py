@@ -1,0 +1,152 @@
+"""Robust local lines through long series, fitted at a few knots and joined by straight lines.
+
+Unlike in `loess`, a window holds a share of the total weight rather than of the rows, as in limma.
+The rows between two knots share one kernel weight, so a pass costs a few sums over the rows.
+Arrays have shape (g, n) for g curves, or (1, n) where all curves share them.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._backend.arrays import Array, argsort, beside, namespace, pick, positions, search, unsort
+from .._core.kernels import KERNELS, kernel_weights, window_rule
+from .._core.method import Method
+from .._core.robustness import MEAN_SHARE, MEDIANS
+
+LINE = Method(KERNELS["tricube"], degree=1, predictors=1)
+# Knots at span 1, and at most. Half divide the rows evenly and half the range, so no cell is full or wide.
+KNOTS, MOST_KNOTS = 128, 1024
+# Shares of a total below this are the rounding of its running sum.
+NEGLIGIBLE = 1e-11
+
+
+@dataclass(frozen=True)
+class Lowess:
+    span: float
+    iterations: int
+    weights: Array | None  # (1, n), not all equal, and 0 for an absent row
+
+    @property
+    def knots(self) -> int:
+        return min(2 * math.ceil(KNOTS / 2 / math.sqrt(self.span)), MOST_KNOTS)
+
+    def fit(self, x: Array, y: Array, present: Array | None) -> Array:
+        """The curves at every finite `x`, fitted to the `y` that are `present`."""
+        xp = namespace(y)
+        order = argsort(x)
+        x, y, prior = _along(x, order), _along(y, order), self.weights
+        prior = xp.ones_like(x[:1, :]) if prior is None else _along(prior, order)
+        if present is not None:
+            present = _along(present, order)
+            y, prior = xp.where(present, y, 0.0), xp.where(present, prior, 0.0)
+        cells = _Cells(x - x[:, x.shape[1] // 2][:, None], self.knots)
+        kernel = cells.kernel(prior, self._bandwidths(cells, prior))
+        total = xp.sum(prior, axis=1, keepdims=True)
+        values = cells.local_lines(kernel, prior, y, total, 0.0)
+        for _ in range(self.iterations):
+            size = xp.abs(y - cells.between(values))
+            mean = xp.vecdot(size, prior)[:, None] / total
+            cutoff = xp.maximum(MEDIANS * self._median(size, prior, present), MEAN_SHARE * mean)
+            size *= xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
+            weights = xp.square(xp.maximum(1.0 - size * size, 0.0))
+            weights *= prior
+            values = cells.local_lines(kernel, weights, y, total, values)
+        ranks = xp.broadcast_to(positions(x.shape[1], x), order.shape)
+        return _along(cells.between(values), unsort(ranks, order))
+
+    def _bandwidths(self, cells: "_Cells", prior: Array) -> Array:
+        """The least distance from each knot that takes in its share of the weight."""
+        xp, x, knots = namespace(prior), cells.x, cells.knots
+        rows, running = x.shape[1], _running(prior)
+        total = running[:, -1:]
+        if self.weights is None:
+            share = xp.minimum(xp.maximum(xp.floor(self.span * total + 1e-5), LINE.fewest_neighbors), total)
+        else:
+            share = self.span * total
+        # A window that starts at a row ends at `last`, and suits the knots up to its midpoint.
+        last = search(running[:, 1:], running[:, :-1] + (share - NEGLIGIBLE * total))
+        end = xp.where(last < rows, _along(x, xp.minimum(last, rows - 1)), xp.inf)
+        midpoints = 0.5 * (x + end)
+        start = search(midpoints, xp.broadcast_to(knots, (midpoints.shape[0], knots.shape[1])))
+        before, after = (
+            xp.maximum(knots - _along(x, first), _along(end, first) - knots)
+            for first in (xp.maximum(start - 1, 0), xp.minimum(start, rows - 1))
+        )
+        return xp.minimum(before, after)
+
+    def _median(self, size: Array, prior: Array, present: Array | None) -> Array:
+        xp = namespace(size)
+        if self.weights is None:
+            ordered = xp.sort(size if present is None else xp.where(present, size, xp.inf), stable=False)
+            count = xp.astype(xp.sum(prior, axis=1, keepdims=True), xp.int64)
+            middle = xp.concat([xp.maximum(count - 1, 0) // 2, count // 2], axis=1)
+        else:
+            ordered, order = size, argsort(size)
+            running = xp.cumulative_sum(_along(prior, order), axis=1)
+            halves = running[:, -1:] * beside(np.array([0.5 - NEGLIGIBLE, 0.5 + NEGLIGIBLE]), size)
+            middle = _along(order, search(running, halves))
+        return xp.mean(_along(ordered, middle), axis=1, keepdims=True)
+
+
+class _Cells:
+    """Sorted rows cut at knots. Cell i holds the rows from knot i up to, but not at, the next."""
+
+    def __init__(self, x: Array, most: int) -> None:
+        xp, (groups, rows) = namespace(x), x.shape
+        self.x = self.knots = x
+        if rows > most:
+            shares = np.linspace(0, 1, most // 2)
+            by_rank = pick(x, beside(np.rint(shares * (rows - 1)).astype(np.int64), x))
+            by_value = x[:, :1] + (x[:, -1:] - x[:, :1]) * beside(shares[1:-1], x)
+            self.knots = xp.sort(xp.concat([by_rank, by_value], axis=1), axis=1)
+        self._edges = xp.concat([search(x, self.knots), beside(np.full((groups, 1), rows), x)], axis=1)
+        self._cell = search(self.knots, x, "right") - 1
+        self._offset = x - pick(self.knots, self._cell)
+
+    def sums(self, values: Array) -> Array:
+        running = _along(_running(values), self._edges)
+        return running[:, 1:] - running[:, :-1]
+
+    def kernel(self, prior: Array, bandwidths: Array) -> Array:
+        """The (g, knots, cells) weights, taken at the cells' centres of mass."""
+        xp, mass = namespace(prior), self.sums(prior)
+        occupied = mass > NEGLIGIBLE * xp.sum(mass, axis=1, keepdims=True)
+        centres = xp.where(occupied, self.knots + self.sums(prior * self._offset) / mass, xp.inf)
+        distance = xp.abs(centres[:, None, :] - self.knots[..., None])
+        nearest = xp.min(distance, axis=2)
+        window = window_rule(LINE.kernel, True, xp.where, xp.hypot)
+        scale, reach, _ = window(xp.maximum(bandwidths, nearest), nearest, xp.abs(self.knots))
+        return kernel_weights(LINE.kernel, distance, *(part[..., None] for part in (nearest, scale, reach)))
+
+    def local_lines(self, kernel: Array, weights: Array, y: Array, total: Array, otherwise: Array) -> Array:
+        """The fits at the knots, and `otherwise` where a window has no weight."""
+        xp = namespace(y)
+        with_x = weights * self.x
+        terms = (weights, with_x, with_x * self.x)
+        sums = [self.sums(term) for term in terms] + [self.sums(term * y) for term in terms[:2]]
+        moments = xp.stack(xp.broadcast_arrays(*sums), axis=1) @ kernel.mT
+        mass = moments[:, 0, :]
+        mean, square, level, cross = (moments[:, i, :] / mass for i in range(1, 5))
+        spread = square - mean * mean
+        slope = xp.where(spread > NEGLIGIBLE * square, (cross - mean * level) / spread, 0.0)
+        return xp.where(mass > NEGLIGIBLE * total, level + slope * (self.knots - mean), otherwise)
+
+    def between(self, values: Array) -> Array:
+        """Join values at the knots by straight lines, and read those at the rows."""
+        xp = namespace(values)
+        width = self.knots[:, 1:] - self.knots[:, :-1]
+        slopes = xp.where(width > 0, (values[:, 1:] - values[:, :-1]) / width, 0.0)
+        line = _along(xp.concat([slopes, slopes[:, -1:]], axis=1), self._cell)
+        line *= self._offset
+        line += _along(values, self._cell)
+        return line
+
+
+def _along(array: Array, index: Array) -> Array:
+    return pick(array, index[0, :] if index.shape[0] == 1 else index)
+
+
+def _running(values: Array) -> Array:
+    return namespace(values).cumulative_sum(values, axis=1, include_initial=True)

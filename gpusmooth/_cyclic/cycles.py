@@ -1,0 +1,119 @@
+"""The three ways to go through the samples, each as one cycle over a working table."""
+
+import math
+from functools import reduce
+from operator import add
+
+from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_host
+from .._backend.device import Place
+from .._inputs.arrays import as_floats
+from .._matrix import Matrix, store
+from .curves import Lowess
+
+CELLS_IN_CACHE = 2**17
+
+
+class Samples:
+    """The (samples, genes) values as normalized so far, which become the result."""
+
+    def __init__(self, matrix: Matrix, lowess: Lowess, place: Place) -> None:
+        self._matrix, self._lowess, self._place = matrix, lowess, place
+        self.values = matrix.output((matrix.columns, matrix.rows), place)
+        knots = min(lowess.knots, matrix.rows)
+        curve_bytes = 8 * (24 * matrix.rows + 5 * knots**2)
+        self._step = place.batch(curve_bytes, CELLS_IN_CACHE / (matrix.rows + knots**2 / 8))
+        self._blocks = slices(matrix.columns, self._step)
+        xp = place.xp
+
+        def copy(block: slice) -> Array:
+            values = matrix.read(ALL, block, place)
+            store(self.values, (block, ALL), values.mT)
+            return xp.all(xp.isfinite(values))
+
+        self._complete = bool(to_host(xp.all(xp.stack(place.map(copy, self._blocks)))))
+
+    def _read(self, block: slice, table: Array | None = None) -> Array:
+        return as_floats(self._place.put((self.values if table is None else table)[block, :]))
+
+    def _pieces(self, count: int) -> list[slice]:
+        return slices(count, min(self._step, math.ceil(count / self._place.threads)))
+
+    def fast(self) -> None:
+        """Take off each sample its trend against the mean of all."""
+        xp = self._place.xp
+
+        def sums(block: slice) -> Array:
+            values = self._read(block)
+            present = xp.isfinite(values)
+            return xp.stack(
+                [xp.sum(xp.where(present, values, 0.0), axis=0), xp.sum(as_floats(present), axis=0)]
+            )
+
+        total, count = xp.unstack(reduce(add, map(sums, self._blocks)))
+        mean = _filled((total / count)[None, :])
+
+        def normalize(block: slice) -> None:
+            values = self._read(block)
+            trend = self._lowess.fit(mean, values - mean, None if self._complete else xp.isfinite(values))
+            store(self.values, (block, ALL), values - trend)
+
+        self._place.map(normalize, self._pieces(self._matrix.columns))
+
+    def _trend(self, first: Array, second: Array) -> Array:
+        """How far each of `second` lies above its partner in `first`, as a curve against their mean."""
+        xp = self._place.xp
+        difference, mean = second - first, 0.5 * (first + second)
+        if self._complete:
+            return self._lowess.fit(mean, difference, None)
+        both = xp.isfinite(difference)
+        count = xp.maximum(xp.sum(as_floats(both), axis=1, keepdims=True), 1.0)
+        half = 0.5 * xp.sum(xp.where(both, difference, 0.0), axis=1, keepdims=True) / count
+        # A value whose partner is missing is still normalized, as if the two differed by the usual amount.
+        alone = xp.where(xp.isfinite(first), first + half, second - half)
+        return self._lowess.fit(_filled(xp.where(both, mean, alone)), difference, both)
+
+    def pairs(self) -> None:
+        """Move each pair together in turn: (0, 1), (0, 2), ..., (1, 2), ...
+
+        Pairs with the same sum of positions share no sample and wait only for smaller sums, so go at once.
+        """
+        xp, samples = self._place.xp, self._matrix.columns
+
+        def normalize(sides: tuple[slice, slice]) -> None:
+            first, second = self._read(sides[0]), xp.flip(self._read(sides[1]), axis=0)
+            half = 0.5 * self._trend(first, contiguous(second))
+            store(self.values, (sides[0], ALL), first + half)
+            store(self.values, (sides[1], ALL), xp.flip(second - half, axis=0))
+
+        for total in range(1, 2 * samples - 2):
+            lowest = max(0, total - samples + 1)
+            firsts = [_shifted(piece, lowest) for piece in self._pieces((total + 1) // 2 - lowest)]
+            self._place.map(normalize, [(i, slice(total + 1 - i.stop, total + 1 - i.start)) for i in firsts])
+
+    def affy(self) -> None:
+        """Fit every pair to the values as the cycle found them, and move each sample by its average."""
+        samples = self._matrix.columns
+        before = namespace(self.values).asarray(self.values, copy=True)
+
+        for gap in range(1, samples):
+            sides = [(piece, _shifted(piece, gap)) for piece in self._pieces(samples - gap)]
+            for turn in slices(len(sides), self._place.threads):
+                trends = self._place.map(
+                    lambda pair: self._trend(*(self._read(side, before) for side in pair)), sides[turn]
+                )
+                # Two pieces may share a sample, so the threads do not write.
+                for (first, second), trend in zip(sides[turn], trends, strict=True):
+                    store(self.values, (first, ALL), self._read(first) + trend / samples)
+                    store(self.values, (second, ALL), self._read(second) - trend / samples)
+
+
+def _shifted(part: slice, by: int) -> slice:
+    return slice(part.start + by, part.stop + by)
+
+
+def _filled(x: Array) -> Array:
+    """Give rows without a place that of the highest row, where they disturb no range."""
+    xp = namespace(x)
+    known = xp.isfinite(x)
+    highest = xp.max(xp.where(known, x, -xp.inf), axis=1, keepdims=True)
+    return xp.where(known, x, xp.where(xp.isfinite(highest), highest, 0.0))

@@ -1,0 +1,1 @@
+"""Drift correction: trends through the QC injections, removed from all."""

@@ -1,0 +1,42 @@
+"""Matrices over the QCs that never reach across batches, kept as small dense tiles."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._backend.arrays import ALL, Array, empty, matmul_into
+from .._backend.device import Place
+
+# Rows of a tile. Longer ones multiply more zeros, and shorter ones take more calls.
+HOST_TILE, DEVICE_TILE = 16, 128
+
+
+class Banded:
+    """A stack of m matrices whose row i is zero outside the ascending columns `low[i]` to `high[i]`.
+
+    `entries` takes (r,) rows and (c,) columns, and which of the pairs are in range. It gives (m, r, c).
+    """
+
+    def __init__(
+        self, low: Array, high: Array, entries: Callable[[Array, Array, Array], Array], place: Place
+    ) -> None:
+        self._rows, self._tiles = len(low), []
+        step, start = HOST_TILE if place.on_host else DEVICE_TILE, 0
+        # Tiles that end where the columns start afresh hold the fewest zeros.
+        breaks = np.r_[0, np.flatnonzero(low[1:] >= high[:-1]) + 1, len(low)]
+        while start < len(low):
+            stop = int(breaks[np.searchsorted(breaks, start + step, "right") - 1])
+            stop = stop if stop > start else start + step
+            rows, band = slice(start, stop), slice(int(low[start]), int(high[stop - 1]))
+            columns = np.r_[band]
+            inside = (low[rows, None] <= columns) & (columns < high[rows, None])
+            self._tiles.append((rows, band, place.put(entries(np.r_[rows], columns, inside))))
+            start = stop
+
+    def times(self, values: Array, matrices: int | None = None) -> Array:
+        """The (m, rows, k) products with (columns, k) values, or those of the first few `matrices`."""
+        count = matrices or self._tiles[0][2].shape[0]
+        products = empty((count, self._rows, values.shape[1]), values)
+        for rows, band, tile in self._tiles:
+            matmul_into(products, (ALL, rows, ALL), tile[:count, ...], values[band, :])
+        return products

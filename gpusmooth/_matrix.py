@@ -1,0 +1,68 @@
+"""The table of a batch correction, read in blocks, and results that are kept where the table is."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ._backend.arrays import ALL, Array, namespace, to_host
+from ._backend.device import Place
+from ._inputs.arrays import as_array, as_floats, is_single_precision, like
+from ._inputs.options import axis_of
+
+
+class Matrix:
+    """`y` as (rows, columns), with its rows along `axis`. Each of `per_row` has one value for each."""
+
+    def __init__(self, y: Any, axis: Any, layout: str, **per_row: Any) -> None:
+        self.given = array = as_array(y, "y")
+        if array.ndim not in (1, 2) or 0 in array.shape:
+            raise ValueError(f"y must be a table of {layout}; got shape {tuple(array.shape)}")
+        self.axis, self.single = axis_of(axis, "axis", array.ndim), is_single_precision(array)
+        self.view = array[:, None] if array.ndim == 1 else array.T if self.axis else array
+        self.rows: int = self.view.shape[0]
+        self.columns: int = self.view.shape[1]
+        indexes = {"y": y.axes[self.axis]} if hasattr(y, "iloc") else {}
+        indexes |= {name: value.index for name, value in per_row.items() if hasattr(value, "iloc")}
+        for (name, index), (other, other_index) in pairwise(indexes.items()):
+            if not index.equals(other_index):
+                raise ValueError(
+                    f"{name} and {other} label their rows differently; align them, or pass plain arrays"
+                )
+
+    def check_length(self, vector: Array, name: str) -> None:
+        if tuple(vector.shape) != (self.rows,):
+            raise ValueError(
+                f"{name} must have shape ({self.rows},) to match axis {self.axis} of y, which has shape "
+                f"{tuple(self.given.shape)}; got {tuple(vector.shape)}. "
+                "If it goes with the other axis of y, pass that as axis"
+            )
+
+    def read(self, rows: Any, columns: Any, place: Place) -> Array:
+        """A float64 block on the place. Each index is a slice, or positions on the host."""
+        block = self.view[tuple(index if isinstance(index, slice) else ALL for index in (rows, columns))]
+        for axis, index in reversed(list(enumerate((rows, columns)))):
+            if isinstance(index, slice):
+                continue
+            if isinstance(block, np.ndarray):
+                block = block[(ALL,) * axis + (index,)]  # take would first copy the whole strided block
+            else:
+                block = namespace(block).take(block, like(index, block), axis=axis)
+        return place.put(as_floats(block if namespace(block) is place.xp else to_host(block)))
+
+    def output(self, shape: tuple[int, ...], place: Place, dtype: str | None = None) -> Array:
+        """Room for a result: on the place if y is there, else on the host."""
+        xp, device = (place.xp, place.device) if namespace(self.given) is place.xp else (np, "cpu")
+        dtype = dtype or ("float32" if self.single else "float64")
+        return xp.empty(shape, dtype=getattr(xp, dtype), device=device)
+
+    def like_y(self, result: Array) -> Array:
+        """Give a (rows, columns) result the orientation, array type and device of y."""
+        return like(result[:, 0] if self.given.ndim == 1 else result.T if self.axis else result, self.given)
+
+
+def store(output: Array, index: Any, values: Array) -> None:
+    if isinstance(output, np.ndarray):
+        output[index] = to_host(values)
+    else:
+        output[index] = namespace(output).astype(values, output.dtype, copy=False)

@@ -1,0 +1,114 @@
+"""Cyclic loess: removing differences between samples that depend on the level of expression."""
+
+from typing import Any
+
+import numpy as np
+
+from ._backend.arrays import Array, to_host
+from ._backend.device import place_for
+from ._cyclic.curves import LINE, Lowess
+from ._cyclic.cycles import Samples
+from ._inputs.arrays import as_array, as_floats
+from ._inputs.options import one_of, positive_number, whole_number
+from ._loess import MOST_ITERATIONS
+from ._matrix import Matrix
+from ._scatter.presence import lowest_weight, positive, refuse_negative
+
+METHODS = {"fast": Samples.fast, "pairs": Samples.pairs, "affy": Samples.affy}
+# Half a million curves a cycle. A table with more samples than this is most likely transposed.
+MOST_PAIRED_SAMPLES = 1000
+SECONDS_PER_CELL_AND_PASS = 1.5e-8
+
+
+def normalize_cyclic(
+    y: Any,
+    *,
+    span: float = 0.7,
+    cycles: int = 3,
+    method: str = "fast",
+    iterations: int = 3,
+    weights: Any = None,
+    axis: int = 0,
+    device: str = "auto",
+) -> Array:
+    """Normalize samples to each other by cyclic loess, as limma's ``normalizeCyclicLoess`` does.
+
+    NaN, ±inf and masked cells are left out of the fits and stay missing. No other value is lost.
+
+    Parameters
+    ----------
+    y : array, shape (genes, samples)
+        Log expression.
+    span : float
+        The share of the genes in each window, or of their total weight. At most 1.
+    cycles : int
+        How often to go through all samples; limma's ``iterations``.
+    method : {"fast", "pairs", "affy"}
+        ``"fast"`` fits each sample against the mean of all. The others fit every pair of samples:
+        ``"pairs"`` corrects after each fit, and ``"affy"`` after each cycle.
+    iterations : int
+        Robust refits of each curve.
+    weights : array, shape (genes,), optional
+        Not negative. A gene of weight 0 or NaN has no say in the curves, but is normalized.
+    axis : {0, 1}
+        The axis of `y` along which the genes lie.
+    device : {"auto", "cpu", "cuda", "cuda:0", ...}
+        As in `loess`.
+
+    Returns
+    -------
+    array
+        The shape of `y`, with its array type and device. float32 stays float32.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> level = np.linspace(4, 14, 500)
+    >>> y = np.column_stack([level, 1.2 * level - 1])
+    >>> normalize_cyclic(y)[[0, -1]].round(6)
+    array([[ 3.9,  3.9],
+           [14.9, 14.9]])
+    """
+    matrix = Matrix(y, axis, "genes × samples", weights=weights)
+    cycle = METHODS[one_of(method, "method", METHODS)]
+    cycles = whole_number(cycles, "cycles", 0, MOST_ITERATIONS)
+    iterations = whole_number(iterations, "iterations", 0, MOST_ITERATIONS)
+    span = positive_number(span, "span")
+    _check_size(matrix, span, method)
+    weights = _gene_weights(weights, matrix)
+    curves = matrix.columns * (1 if method == "fast" else (matrix.columns - 1) / 2)
+    seconds = SECONDS_PER_CELL_AND_PASS * matrix.rows * curves * cycles * (1 + iterations)
+    with place_for(matrix.given, device, seconds, seconds) as place:
+        lowess = Lowess(span, iterations, None if weights is None else place.put(weights[None, :]))
+        samples = Samples(matrix, lowess, place.for_work(seconds))
+        for _ in range(cycles):
+            cycle(samples)
+        return matrix.like_y(samples.values.T)
+
+
+def _check_size(matrix: Matrix, span: float, method: str) -> None:
+    seen = f"y has {matrix.rows} genes along axis {matrix.axis} and {matrix.columns} samples"
+    if matrix.given.ndim == 1:
+        raise ValueError(f"y must be a table of genes × samples; got shape {tuple(matrix.given.shape)}")
+    if span > 1:
+        raise ValueError(f"span is a share of the genes, so at most 1; got {span:g}")
+    if span * matrix.rows + 1e-5 < LINE.fewest_neighbors:
+        raise ValueError(f"a window needs {LINE.fewest_neighbors} genes, but span={span:g} and {seen}")
+    if method != "fast" and matrix.columns > MOST_PAIRED_SAMPLES:
+        raise ValueError(
+            f"method={method!r} fits every pair, and takes at most {MOST_PAIRED_SAMPLES} samples; {seen}. "
+            "Use method='fast' or, if the genes lie along the other axis, pass that as axis"
+        )
+
+
+def _gene_weights(weights: Any, matrix: Matrix) -> Array | None:
+    """Weights on the host with a maximum of 1, or None if they are all equal."""
+    if weights is None:
+        return None
+    weights = as_floats(to_host(as_array(weights, "weights")))
+    matrix.check_length(weights, "weights")
+    refuse_negative(float(lowest_weight(weights)))
+    weights = np.where(positive(weights), weights, 0.0)
+    if not weights.any():
+        raise ValueError("weights are all zero or missing, so no gene is left to fit the curves to")
+    return None if weights.min() == weights.max() else weights / weights.max()

@@ -1,0 +1,153 @@
+"""Pictures of a drift correction."""
+
+from collections.abc import Sequence as Pair
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from .._backend.arrays import Array, to_host
+from .._correct_drift import DriftCorrection
+from .._drift.sequence import Sequence
+from .._inputs.arrays import as_array, as_floats
+from .._inputs.options import whole_number
+from .._matrix import Matrix
+
+MOST_BATCH_LABELS = 20
+
+
+def drift(
+    result: DriftCorrection,
+    y: Any,
+    order: Any,
+    qc: Any,
+    batch: Any = None,
+    *,
+    feature: Any = 0,
+    axis: int = 0,
+    axes: Pair[Axes] | None = None,
+) -> tuple[Axes, Axes]:
+    """Draw one feature against run order, with its trend, and again after correction.
+
+    Parameters
+    ----------
+    result : DriftCorrection
+        What `correct_drift` returned.
+    y, order, qc, batch, axis
+        What it was given. Batches whose run orders overlap are drawn one after another.
+    feature : int or label
+        The feature's position or, unless it is an integer, its label in a DataFrame `y`.
+    axes : two matplotlib axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    (Axes, Axes)
+        Before and after.
+    """
+    matrix = Matrix(y, axis, "injections × features", order=order, qc=qc, batch=batch)
+    sequence = Sequence(order, qc, batch, matrix)
+    column, name = _find(feature, y, matrix)
+    raw, trend, corrected = (_column(table, column, matrix) for table in (y, result.trend, result.corrected))
+    x, x_label = _positions(order, sequence)
+    if axes is None:
+        axes = plt.subplots(2, 1, sharex=True, sharey=True, figsize=(8, 5), layout="constrained")[1]
+    before, after = axes
+    measured = np.isfinite(raw) & (raw != 0)
+    rsds = (_numbers(rsd).reshape(-1)[column] for rsd in result.report[:2])
+    titles = (f"{name}, before: QC RSD", "After: cross-validated QC RSD")
+    for ax, values, title, rsd in zip(axes, (raw, corrected), titles, rsds, strict=True):
+        study, control = measured & ~sequence.is_qc, measured & sequence.is_qc
+        ax.plot(x[study], values[study], ".", color="0.65", markersize=4, label="sample")
+        ax.plot(x[control], values[control], "o", color="C0", markersize=4, label="QC")
+        ax.set_title(f"{title} {_percent(rsd)}", loc="left", fontsize="medium", parse_math=False)
+        ax.set_ylabel("intensity")
+    for number, label in enumerate(sequence.labels.tolist()):
+        (rows,) = np.nonzero(sequence.row_batch == number)
+        rows = rows[np.argsort(x[rows])]
+        before.plot(x[rows], trend[rows], color="C3", label=None if number else "trend")
+        if 1 < sequence.batches <= MOST_BATCH_LABELS:
+            for ax in axes:
+                ax.axvline(x[rows[0]], color="0.85", linewidth=1, zorder=0)
+            at_top: Any = {
+                "transform": after.get_xaxis_transform(),
+                "va": "top",
+                "size": "small",
+                "color": "0.4",
+            }
+            after.text(x[rows[0]], 0.98, f" {label}", parse_math=False, **at_top)
+    before.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
+    after.set_xlabel(x_label)
+    return before, after
+
+
+def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
+    """Draw the features' QC RSDs before correction and, cross-validated, after.
+
+    Parameters
+    ----------
+    result : DriftCorrection
+        What `correct_drift` returned. Features that lack either RSD are left out of both histograms.
+    ax : matplotlib axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    Axes
+    """
+    rsds = np.stack([_numbers(rsd).reshape(-1) for rsd in result.report[:2]])
+    rsds = rsds[:, np.isfinite(rsds).all(axis=0)]
+    if rsds.size == 0:
+        raise ValueError("no feature has enough QC values for an RSD both before and after correction")
+    if ax is None:
+        ax = plt.subplots(figsize=(6.5, 4), layout="constrained")[1]
+    # A logarithmic axis has no place for 0, so the first bin takes all below a tenth of a percent.
+    shown = np.maximum(rsds, 0.1)
+    bins = np.geomspace(shown.min() / 1.1, shown.max() * 1.1, 51).tolist()
+    for values, rsd, name, color in zip(shown, rsds, ("before", "after"), ("0.45", "C0"), strict=True):
+        ax.hist(values, bins, color=color, alpha=0.55, label=f"{name}: median {_percent(np.median(rsd))}")
+    ax.set(xscale="log", xlabel="QC RSD, cross-validated after correction", ylabel="features")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter("{x:g}%")
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.legend(frameon=False)
+    return ax
+
+
+def _numbers(array: Any) -> Array:
+    return as_floats(to_host(as_array(array, "result")))
+
+
+def _percent(value: float) -> str:
+    return f"{value:.1f}%" if np.isfinite(value) else "unknown"
+
+
+def _find(feature: Any, y: Any, matrix: Matrix) -> tuple[int, str]:
+    labels = y.axes[1 - matrix.axis] if hasattr(y, "columns") else None
+    if labels is not None and not isinstance(feature, int | np.integer):
+        matches = [column for column, label in enumerate(labels) if label == feature]
+        if len(matches) != 1:
+            raise ValueError(f"feature must name one feature of y, but {feature!r} names {len(matches)}")
+        (feature,) = matches
+    column = whole_number(feature, "feature", -matrix.columns, matrix.columns - 1) % matrix.columns
+    return column, f"Feature {column}" if labels is None else str(labels[column])
+
+
+def _column(table: Any, column: int, like: Matrix) -> Array:
+    matrix = Matrix(table, like.axis, "injections × features")
+    if matrix.given.shape != like.given.shape:
+        shapes = f"{tuple(matrix.given.shape)} and y {tuple(like.given.shape)}"
+        raise ValueError(f"result is not the correction of this y: it has shape {shapes}")
+    return _numbers(matrix.view[:, column])
+
+
+def _positions(order: Any, sequence: Sequence) -> tuple[Array, str]:
+    """Run order as given or, if the batches overlap in it, the count of injections through them all."""
+    time, batch = sequence.row_time, sequence.row_batch
+    in_time = batch[np.lexsort((batch, time))]
+    order = to_host(as_array(order, "order", dates=True))
+    if np.count_nonzero(np.diff(in_time)) == sequence.batches - 1 and order.dtype.kind != "m":
+        return np.asarray(order), "run order"
+    return np.argsort(sequence.ranked) + 1, "injection, batch by batch"

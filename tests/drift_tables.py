@@ -1,0 +1,103 @@
+"""Seeded metabolomics tables whose samples are all alike, and the score of a correction on hidden QCs."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Injections(NamedTuple):
+    y: np.ndarray
+    order: np.ndarray
+    qc: np.ndarray
+    batch: np.ndarray
+
+
+SHAPES = {
+    "line": lambda t, rng, k: 3.4 * (t - 0.5) * rng.normal(size=k),
+    "wave": lambda t, rng, k: 1.4 * np.sin(2 * np.pi * (t * rng.uniform(0.3, 1.5, k) + rng.random(k))),
+    "warm-up": lambda t, rng, k: 4 * np.exp(-t / rng.uniform(0.05, 0.3, k)) * rng.normal(size=k),
+    "walk": lambda t, rng, k: 2.4 * rng.normal(size=(len(t), k)).cumsum(axis=0) / len(t) ** 0.5,
+    "step": lambda t, rng, k: 2 * (t > rng.uniform(0.1, 0.9, k)) * rng.normal(size=k),
+}
+
+
+def simulate(
+    seed=0, features=200, batches=4, qcs=10, every=6, shape="wave", drift=0.15, drifting=1.0,
+    offsets=0.3, missing=0.05, outliers=0.0, failed=0,
+):  # fmt: skip
+    """Noise is about 8%, and `drifting` of the features drift by about `drift`; both vary by feature."""
+    rng = np.random.default_rng(seed)
+    length = (qcs - 1) * every + 1
+    t = np.linspace(0, 1, length)[:, None]
+    size = drift * rng.lognormal(0, 0.5, features) * (rng.random(features) < drifting)
+    logs = np.vstack(
+        [size * SHAPES[shape](t, rng, features) + rng.normal(0, offsets, features) for _ in range(batches)]
+    )
+    logs += rng.normal(12, 2, features) + rng.normal(0, 0.03, (len(logs), 1))
+    logs += rng.lognormal(np.log(0.08), 0.5, features) * rng.normal(size=logs.shape)
+    qc = np.tile(np.arange(length) % every == 0, batches)
+    logs[qc] += (rng.random(logs[qc].shape) < outliers) * rng.normal(-1, 1, logs[qc].shape)
+    logs[rng.choice(np.flatnonzero(qc), failed, replace=False)] += rng.normal(-0.7, 0.4, (failed, features))
+    logs[rng.random(logs.shape) < missing] = np.nan
+    return Injections(np.exp(logs), np.arange(len(logs)), qc, np.repeat(np.arange(batches), length))
+
+
+SCENARIOS = {
+    "no drift": {"drift": 0},
+    "no drift or offsets, 5 QCs": {"drift": 0, "offsets": 0, "qcs": 5},
+    "lines": {"shape": "line"},
+    "waves": {},
+    "strong waves, 25 QCs": {"drift": 0.6, "qcs": 25, "batches": 2},
+    "warm-up": {"shape": "warm-up"},
+    "random walks": {"shape": "walk"},
+    "steps": {"shape": "step"},
+    "one feature in ten drifts": {"drift": 0.5, "drifting": 0.1},
+    "4% of QC values wild": {"outliers": 0.04},
+    "three QC injections failed": {"failed": 3},
+    "5 QCs, half missing": {"qcs": 5, "batches": 8, "missing": 0.5},
+    "the same, weak drift": {"qcs": 5, "batches": 8, "missing": 0.5, "drift": 0.03},
+    "one batch of 150 QCs": {"qcs": 150, "batches": 1, "features": 60},
+    "three features": {"features": 3},
+}
+
+
+def batch_medians(y, order, qc, batch):
+    """The simplest correction, to compare with."""
+    corrected = y.copy()
+    with warnings.catch_warnings(action="ignore"):  # of batches without a value
+        for label in np.unique(batch):
+            ratio = np.nanmedian(y[qc], axis=0) / np.nanmedian(y[qc & (batch == label)], axis=0)
+            corrected[batch == label] *= np.where(np.isfinite(ratio), ratio, 1)
+    return corrected
+
+
+def scatter(corrected, rows):
+    """The mean over features of the deviation of the logs, in percent."""
+    return 100 * np.nanstd(np.log(corrected[rows]), axis=0, ddof=1).mean()
+
+
+def replicate_scatter(corrected, qc, labels):
+    """The median over features of the deviation of the logs among samples of one label, in percent."""
+    groups = [(labels == label) & ~qc for label in np.unique(labels[~qc])]
+    with warnings.catch_warnings(action="ignore"):  # of groups with one value
+        variances = [np.nanvar(np.log(corrected[rows]), axis=0, ddof=1) for rows in groups]
+    return 100 * np.median(np.sqrt(np.nanmean(variances, axis=0)))
+
+
+def hidden_rsd(correct, y, order, qc, batch):
+    """Pass a third of each batch's inner QCs as samples in turn, and take their median RSD in percent."""
+    fold = np.full(len(y), -1)
+    for label in np.unique(batch):
+        (rows,) = np.nonzero(qc & (batch == label))
+        inner = rows[np.argsort(order[rows])][1:-1]
+        fold[inner] = np.arange(len(inner)) % 3
+    hidden = np.vstack([correct(y, order, qc & (fold != i), batch)[fold == i] for i in range(3)])
+    hidden = hidden[:, np.isfinite(hidden).sum(axis=0) >= 8]
+    return 100 * np.median(np.nanstd(hidden, axis=0, ddof=1) / np.nanmean(hidden, axis=0))
+
+
+def from_frame(frame):
+    """A table with the columns order, batch, is_qc and label, then the features."""
+    order, qc, batch = (frame[name].to_numpy() for name in ("order", "is_qc", "batch"))
+    return Injections(frame.iloc[:, 4:].to_numpy(float), order, qc.astype(bool), batch)

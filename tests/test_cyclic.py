@@ -1,0 +1,190 @@
+"""normalize_cyclic against limma, against `loess`, and on awkward tables."""
+
+import shutil
+import subprocess
+import tracemalloc
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpusmooth as gs
+
+LIMMA = pd.read_csv(Path(__file__).parent / "r" / "cyclic.csv.gz")
+EVERY_METHOD = pytest.mark.parametrize("method", ["fast", "pairs", "affy"])
+
+
+def limma(name):
+    return LIMMA.filter(regex=rf"^{name}\.").to_numpy(copy=True)
+
+
+def expression(genes, samples, seed=0, missing=0.0):
+    rng = np.random.default_rng(seed)
+    level = 4 + rng.gamma(3, 1.2, (genes, 1))
+    y = (
+        level
+        + 0.4 * np.sin(level / 2 + rng.uniform(0, 6, samples))
+        + 0.1 * rng.standard_t(3, (genes, samples))
+    )
+    return np.where(rng.random(y.shape) < missing, np.nan, y)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("fast", {}),
+        ("pairs", {"method": "pairs"}),
+        ("affy", {"method": "affy"}),
+        ("narrow", {"span": 0.4, "cycles": 1}),
+        ("fast_weighted", {}),
+        ("pairs_weighted", {"method": "pairs"}),
+        ("fast_gaps", {}),
+        ("fast_weighted_gaps", {}),
+        ("affy_gaps", {"method": "affy", "cycles": 1}),
+    ],
+)
+def test_limma(xp, name, options):
+    y, expected = limma("gaps" if "gaps" in name else "y"), limma(name)
+    weights = LIMMA["weight"].to_numpy() if "weighted" in name else None
+    result = xp.call(gs.normalize_cyclic, y, weights=weights, **options)
+    assert_array_equal(np.isnan(result), np.isnan(y))
+    kept = np.isfinite(expected)  # with pairs of samples, limma loses every gene that has a gap
+    assert_allclose(result[kept], expected[kept], atol=0.005, rtol=0)
+
+
+@EVERY_METHOD
+def test_limma_on_real_arrays(real_data, tmp_path, method):
+    y = np.log2(real_data("expr_hgu133a_mas5.csv.gz").iloc[:, 1:].to_numpy())
+    y.T.tofile(tmp_path / "y")
+    script = (
+        f"if (requireNamespace('limma')) writeBin(c(limma::normalizeCyclicLoess("
+        f"matrix(readBin('y', 'double', {y.size}), {len(y)}), method = '{method}')), 'normalized')"
+    )
+    if shutil.which("Rscript"):
+        subprocess.run(["Rscript", "-e", script], cwd=tmp_path, check=True, capture_output=True)
+    if not (tmp_path / "normalized").exists():
+        pytest.skip("limma is not installed")
+    expected = np.fromfile(tmp_path / "normalized").reshape(y.T.shape).T
+    assert_allclose(gs.normalize_cyclic(y, method=method), expected, atol=0.005, rtol=0)
+
+
+@pytest.mark.parametrize(("genes", "tolerance"), [(9, 1e-9), (120, 1e-9), (3000, 0.002)])
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_the_curves_are_those_of_loess(xp, genes, tolerance, missing):
+    y = expression(genes, 4, missing=missing)
+    mean = np.nanmean(y, axis=1)
+    expected = y - gs.loess(mean, y - mean[:, None], span=0.7, iterations=3)
+    assert_allclose(xp.call(gs.normalize_cyclic, y, cycles=1), expected, atol=tolerance, rtol=0)
+
+
+def test_pairs_go_in_order():
+    y = expression(100, 6)
+    expected = y.copy()
+    for i, j in combinations(range(6), 2):
+        first, second = expected[:, i], expected[:, j]
+        half = gs.loess((first + second) / 2, second - first, span=0.7, iterations=3) / 2
+        first += half
+        second -= half
+    assert_allclose(gs.normalize_cyclic(y, method="pairs", cycles=1), expected, atol=1e-9, rtol=0)
+
+
+@EVERY_METHOD
+def test_every_library_agrees_and_no_value_is_lost(xp, method):
+    y = expression(400, 4, missing=0.2)
+    y[0], y[1, 1], y[2, 2], y[:, 3] = np.nan, -np.inf, np.inf, np.nan
+    options = {"method": method, "cycles": 2, "iterations": 1}
+    result = xp.call(gs.normalize_cyclic, y, **options)
+    assert_allclose(result, gs.normalize_cyclic(y, **options), atol=1e-9, rtol=0)
+    assert_array_equal(result[~np.isfinite(y)], y[~np.isfinite(y)])
+    assert np.isfinite(result[np.isfinite(y)]).all()
+
+
+@pytest.mark.parametrize("method", ["pairs", "affy"])
+def test_values_whose_partner_is_missing_are_normalized_too(method):
+    level = np.linspace(4, 14, 300)[:, None]
+    complete = level * [1, 1.1, 0.9] + [0, 1, -1]
+    y = np.where(np.random.default_rng(0).random(complete.shape) < 0.2, np.nan, complete)
+    errors = gs.normalize_cyclic(y, method=method) - level
+    assert np.nanmax(np.abs(errors)) < 0.1 < np.nanmin(np.abs(y - level)[:, 1:])
+
+
+@EVERY_METHOD
+def test_nothing_depends_on_gene_order_units_layout_or_blocks(method):
+    y, rows = expression(1500, 5, missing=0.05), np.random.default_rng(0).permutation(1500)
+    expected = gs.normalize_cyclic(y, method=method, cycles=1)
+    with gs.config(memory=2**20):
+        result = gs.normalize_cyclic((3 * y[rows] + 1000).T.copy(), method=method, cycles=1, axis=1)
+    assert_allclose((result.T - 1000) / 3, expected[rows], atol=1e-9, rtol=0)
+
+
+def test_weights_count_like_repeated_genes_and_equal_ones_like_none():
+    y, weights = expression(40, 3), np.resize([1, 2, 0, 5], 40)
+    repeated = gs.normalize_cyclic(np.repeat(y, weights, axis=0), span=0.5)
+    weighted = gs.normalize_cyclic(y, span=0.5, weights=np.where(weights, 1e300 * weights, np.nan))
+    assert_allclose(np.repeat(weighted, weights, axis=0), repeated, atol=1e-9, rtol=0)
+    assert_array_equal(gs.normalize_cyclic(y, weights=np.full(40, 3)), gs.normalize_cyclic(y))
+
+
+@EVERY_METHOD
+def test_ties_and_constants(xp, method):
+    y = np.tile([4.0, 6.0], (300, 1))
+    assert_allclose(xp.call(gs.normalize_cyclic, y, method=method, cycles=1), 5, atol=1e-9)
+    alone = expression(50, 1)
+    assert_allclose(xp.call(gs.normalize_cyclic, alone, method=method), alone, atol=1e-12)
+
+
+def test_one_far_gene_does_not_coarsen_the_curves():
+    y = expression(3000, 3)
+    y[0] = -999
+    mean = y.mean(axis=1)
+    expected = y - gs.loess(mean, y - mean[:, None], span=0.7, iterations=3)
+    assert_allclose(gs.normalize_cyclic(y, cycles=1)[1:], expected[1:], atol=0.02, rtol=0)
+
+
+def test_types(xp):
+    y = expression(300, 3).astype(np.float32)
+    result = xp.call(gs.normalize_cyclic, y)
+    assert result.dtype == np.float32
+    assert_allclose(result, gs.normalize_cyclic(y.astype(float)), rtol=1e-6)
+    whole = (10 * y).astype(np.int32)
+    assert_allclose(xp.call(gs.normalize_cyclic, whole), gs.normalize_cyclic(whole.astype(float).tolist()))
+
+
+def test_masked_cells_are_missing():
+    y = expression(300, 3, missing=0.1)
+    result = gs.normalize_cyclic(np.ma.masked_equal(np.nan_to_num(y, nan=-999), -999))
+    assert_array_equal(result.mask, np.isnan(y))
+    assert_array_equal(result.filled(np.nan), gs.normalize_cyclic(y))
+
+
+def test_memory_stays_within_the_budget():
+    y = expression(5000, 100, missing=0.05)
+    tracemalloc.start()
+    with gs.config(memory=8 * 2**20):
+        gs.normalize_cyclic(y, cycles=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak - y.nbytes < 8 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y": np.ones(20)}, "genes × samples"),
+        ({"y": np.ones((3, 20))}, "a window needs 4 genes.*3 genes along axis 0"),
+        ({"y": np.ones((20, 1001)), "method": "pairs"}, "at most 1000 samples"),
+        ({"span": 1.5}, "at most 1"),
+        ({"method": "quick"}, "method must be one of"),
+        ({"cycles": -1}, "cycles must be"),
+        ({"weights": [1, 2, 3]}, r"weights must have shape \(20,\)"),
+        ({"weights": np.arange(20) - 1}, "must not be negative"),
+        ({"weights": np.zeros(20)}, "all zero"),
+        ({"y": pd.DataFrame(np.ones((20, 3))), "weights": pd.Series(range(20))[::-1]}, "y and weights label"),
+    ],
+)
+def test_bad_input_is_refused_by_name(change, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        gs.normalize_cyclic(**{"y": np.ones((20, 3))} | change)

@@ -1,0 +1,297 @@
+"""correct_drift: its rules on every array library, and the quality of its defaults."""
+
+import tracemalloc
+
+import array_api_compat as compat
+import numpy as np
+import pandas as pd
+import pytest
+from drift_tables import (
+    SCENARIOS,
+    batch_medians,
+    from_frame,
+    hidden_rsd,
+    replicate_scatter,
+    scatter,
+    simulate,
+)
+from numpy.testing import assert_allclose, assert_array_equal
+from statsmodels.nonparametric.smoothers_lowess import lowess
+
+import gpusmooth as gs
+from gpusmooth._backend.arrays import to_host
+
+CURVE, LEVEL, UNCORRECTED = gs.DriftStatus
+BOTH_WAYS = pytest.mark.parametrize("span", ["auto", 0.8])
+
+
+def correct(xp, *arrays, **options):
+    """Correct the library's arrays, check that every result is one too, and return those as NumPy."""
+    arrays = [xp.asarray(array) for array in arrays]
+    result = gs.correct_drift(*arrays, **options)
+    for field in fields(result):
+        assert type(field) is type(arrays[0])
+        assert compat.device(field) == compat.device(arrays[0])
+    return gs.DriftCorrection(*map(to_host, result[:3]), gs.DriftReport(*map(to_host, result.report)))
+
+
+def fields(result):
+    return [*result[:3], *result.report]
+
+
+def corrected(*arrays, **options):
+    return gs.correct_drift(*arrays, **options).corrected
+
+
+def assert_same(result, expected, rtol=1e-9):
+    for ours, theirs in zip(fields(result), fields(expected), strict=True):
+        assert_allclose(ours, theirs, rtol=rtol)
+
+
+def small(seed=0, **options):
+    return simulate(seed, **{"features": 12, "batches": 3, "qcs": 7, "every": 3, "missing": 0.2} | options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"degree": 0, "iterations": 0}, {"degree": 2, "kernel": "tricube"}, {"span": 0.8}],
+    ids=str,
+)
+def test_every_library_agrees(xp, options):
+    table = small(outliers=0.05, failed=1)
+    assert_same(correct(xp, *table, **options), gs.correct_drift(*table, **options))
+
+
+@BOTH_WAYS
+def test_steady_drift_and_offsets_are_removed_exactly(xp, span):
+    rng = np.random.default_rng(1)
+    order, batch = np.cumsum(rng.integers(1, 5, 60)), np.repeat([0, 1], 30)
+    qc = np.isin(np.arange(60) % 30, [0, 1, 2, 9, 13, 21, 29])
+    truth = np.where(qc[:, None], 1, rng.lognormal(size=(60, 4)))
+    drift = np.exp(rng.normal(0, 0.01, (2, 4))[batch] * order[:, None] + rng.normal(size=(2, 4))[batch])
+    result = correct(xp, truth * drift, order, qc, batch, span=span)
+    assert_allclose(result.trend, drift, rtol=1e-5)
+    assert_allclose(result.corrected / result.corrected[0], truth, rtol=1e-5)
+    assert (result.report.rsd_after < 1e-3).all()
+
+
+def test_a_fixed_span_is_statsmodels_lowess():
+    y, order, qc, batch = small(qcs=20, missing=0.1)
+    trend = gs.correct_drift(y, order, qc, batch, span=0.6, iterations=3).trend
+    for feature in range(y.shape[1]):
+        rows = qc & (batch == 1) & np.isfinite(y[:, feature])
+        at = np.clip(order[batch == 1], *order[rows][[0, -1]]).astype(float)
+        fit = lowess(np.log(y[rows, feature]), order[rows], frac=0.6, it=3, xvals=at)
+        assert_allclose(np.log(trend[batch == 1, feature]), fit, rtol=1e-9)
+
+
+@BOTH_WAYS
+def test_missing_values_come_back_and_measured_ones_stay_measured(xp, span):
+    y, *sequence = small(missing=0.5, outliers=0.2)
+    plain = correct(xp, y, *sequence, span=span)
+    gaps = np.isnan(y)
+    y[gaps] = np.resize([0, np.nan, np.inf, -np.inf], gaps.sum())
+    result = correct(xp, y, *sequence, span=span)
+    assert_array_equal(result.corrected[gaps], y[gaps])
+    assert_array_equal(result.corrected[~gaps], plain.corrected[~gaps])
+    assert_array_equal(result.report, plain.report)
+    assert np.isfinite(result.corrected[~gaps]).all()
+    assert (result.corrected[~gaps] > 0).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_values_at_the_ends_of_their_type_are_not_lost(xp, dtype):
+    _, *sequence = small()
+    limits = np.finfo(dtype)
+    y = np.random.default_rng(0).choice([limits.max, limits.tiny, 1], (len(sequence[0]), 9)).astype(dtype)
+    values = correct(xp, y, *sequence).corrected
+    assert (np.isfinite(values) & (values > 0)).all()
+
+
+@BOTH_WAYS
+def test_fallbacks_and_their_status(xp, span):
+    y, order, qc, batch = small(missing=0, batches=4)
+    qc = qc & (batch != 3)
+    second = np.flatnonzero(qc & (batch == 1))
+    y[second[2:], 0], y[second[1:], 1], y[second, 2], y[qc, 3] = np.nan, 0, np.nan, np.nan
+    result = correct(xp, y, order, qc, batch, span=span)
+    assert_array_equal(result.status[1, :5], [LEVEL, LEVEL, UNCORRECTED, UNCORRECTED, CURVE])
+    assert_array_equal(result.status[:, 4], [CURVE, CURVE, CURVE, UNCORRECTED])
+    assert_allclose(np.ptp(result.trend[batch == 1, :3], axis=0), 0)
+    untouched = result.status[batch] == UNCORRECTED
+    assert_array_equal(result.corrected[untouched], y[untouched])
+    assert np.isnan([result.trend[0, 3], *(field[3] for field in result.report)]).all()
+    assert (correct(xp, y, order, qc, batch, span=span, min_qc=8).status[:3, 4:] == LEVEL).all()
+
+
+@BOTH_WAYS
+def test_the_trend_is_constant_beyond_a_features_own_qcs(xp, span):
+    y, order, qc, _ = small(batches=1, qcs=12, missing=0, shape="line", drift=1)
+    qc[[0, -1]] = False
+    y[:9, 0] = y[-9:, 1] = np.nan
+    trend = correct(xp, y, order, qc, span=span).trend
+    for constant in (trend[:4], trend[-4:], trend[:10, 0], trend[-10:, 1]):
+        assert_allclose(constant, np.broadcast_to(constant[0], constant.shape), rtol=1e-12)
+    assert (trend[4, 1:] != trend[3, 1:]).all()
+
+
+def test_samples_have_no_say_in_the_trend():
+    y, order, qc, batch = small()
+    other = np.where(qc[:, None], y, np.random.default_rng(0).lognormal(size=y.shape))
+    assert_array_equal(*(gs.correct_drift(table, order, qc, batch).trend for table in (y, other)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_nothing_depends_on_order_units_layout_or_blocks(seed):
+    y, order, qc, batch = small(seed, features=700, missing=0.15 * seed)
+    expected, rng = gs.correct_drift(y, order, qc, batch), np.random.default_rng(seed)
+    rows, columns, unit = rng.permutation(len(y)), rng.permutation(700), rng.lognormal(0, 5, 700)
+    with gs.config(memory=2**20):
+        shuffled = (y * unit)[rows][:, columns].T.copy()
+        result = gs.correct_drift(shuffled, 0.1 * order[rows] - 7, qc[rows], batch[rows], axis=1)
+    assert_allclose(result.corrected.T, (expected.corrected * unit)[rows][:, columns], rtol=1e-9)
+    assert_array_equal(result.status.T, expected.status[:, columns])
+    assert_allclose(result.report, np.array(expected.report)[:, columns], rtol=1e-7)
+
+
+def test_sequences_as_users_hold_them():
+    y, order, qc, batch = small()
+    expected, text = gs.correct_drift(y, order, qc, batch), np.array(["a", "b$", "c"])[batch]
+    restarting = order - order[np.searchsorted(batch, batch)]
+    times = np.datetime64("2024-03-01", "ns") + order * np.timedelta64(11, "m")
+    for arguments in [
+        (y, restarting, qc, text),
+        (y, times, qc.astype(int), batch + 0.5),
+        (y.tolist(), (order + 2**60).tolist(), qc.tolist(), text.tolist()),
+        (
+            pd.DataFrame(y),
+            pd.Series(times),
+            pd.Series(qc, dtype="boolean"),
+            pd.Series(text, dtype="category"),
+        ),
+    ]:
+        assert_same(gs.correct_drift(*arguments), expected)
+
+
+def test_masked_integer_and_single_features():
+    y, order, qc, batch = small()
+    counts = np.nan_to_num(y).astype(np.int64)
+    expected = gs.correct_drift(counts.astype(float), order, qc, batch)
+    assert_same(gs.correct_drift(counts, order, qc, batch), expected)
+    masked = corrected(np.ma.masked_less(np.where(counts > 0, counts, -999), 0), order, qc, batch)
+    assert_array_equal(masked.mask, counts == 0)
+    assert_allclose(masked.filled(0), expected.corrected)
+    one, column = (gs.correct_drift(values, order, qc, batch) for values in (y[:, 0], y[:, :1]))
+    for ours, theirs in zip(fields(one), fields(column), strict=True):
+        assert_array_equal(ours, theirs[..., 0], strict=True)
+
+
+def test_float32_stays_float32(xp):
+    y, *sequence = small()
+    result = correct(xp, y.astype(np.float32), *sequence)
+    assert result.corrected.dtype == result.trend.dtype == result.report.d_ratio.dtype == np.float32
+    assert_same(result, gs.correct_drift(y.astype(np.float32).astype(float), *sequence), rtol=2e-7)
+
+
+def test_logged_data_give_the_logs_of_the_result(xp):
+    y, *sequence = small()
+    y /= 1e5  # so that some logs are negative
+    expected, result = (
+        gs.correct_drift(y, *sequence),
+        correct(xp, np.nan_to_num(np.log2(y)), *sequence, log_base=2),
+    )
+    assert_allclose(result.corrected, np.nan_to_num(np.log2(expected.corrected)), atol=1e-9)
+    assert_allclose(result.trend, np.log2(expected.trend), atol=1e-9)
+    assert_allclose(result.report, expected.report, rtol=1e-9)
+
+
+def test_the_report_of_a_fixed_span_is_that_of_really_hiding_qcs():
+    table = small(features=1, qcs=15, missing=0)
+    (before,), (after,), (d_ratio,) = gs.correct_drift(*table, span=0.8).report
+    assert before == pytest.approx(100 * table.y[table.qc].std(ddof=1) / table.y[table.qc].mean())
+
+    def relative(y, *sequence):
+        return y / gs.correct_drift(y, *sequence, span=0.8).trend
+
+    assert after == pytest.approx(hidden_rsd(relative, *table))
+    assert d_ratio == pytest.approx(after / relative(*table)[~table.qc].std(ddof=1), rel=0.05)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_defaults_are_as_good_as_the_best_fixed_choice(name):
+    table = simulate(**SCENARIOS[name])
+    with gs.config(compiled=False):
+        fixed = [corrected(*table, span=span) for span in (0.15, 0.4, 0.75)]
+    best = min(scatter(values, ~table.qc) for values in (table.y, batch_medians(*table), *fixed))
+    assert scatter(corrected(*table), ~table.qc) < 1.03 * best
+
+
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "three features"])
+def test_the_reported_rsd_does_not_flatter(name):
+    table = simulate(**SCENARIOS[name] | {"outliers": 0, "failed": 0})
+    result = gs.correct_drift(*table)
+    samples = np.where((result.status[table.batch] == UNCORRECTED), np.nan, result.corrected)[~table.qc]
+    real = 100 * np.nanstd(samples, axis=0, ddof=1) / np.nanmean(samples, axis=0)
+    assert 0.95 < np.nanmedian(result.report.rsd_after / real) < 1.3
+
+
+def test_a_wild_qc_does_not_bend_the_trend():
+    y, order, qc, batch = small(missing=0, qcs=12)
+    clean = gs.correct_drift(y, order, qc, batch).trend
+    y[np.flatnonzero(qc)[5], 0] *= 1e-3
+    assert np.abs(np.log(gs.correct_drift(y, order, qc, batch).trend / clean)).max() < 0.15
+
+
+@pytest.mark.parametrize(("name", "goal"), [("metab_man_qc", 10.3), ("metab_mtbls79", 14.6)])
+def test_real_tables(real_data, name, goal):
+    frame = real_data(f"{name}.csv.gz")
+    table, labels = from_frame(frame), frame["label"].to_numpy()
+    assert hidden_rsd(corrected, *table) <= goal
+    ours, theirs = (replicate_scatter(way(*table), table.qc, labels) for way in (corrected, batch_medians))
+    assert ours < theirs
+
+
+def test_memory_stays_within_the_budget():
+    table = simulate(features=3000)
+    tracemalloc.start()
+    with gs.config(memory=4 * 2**20):
+        result = gs.correct_drift(*table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak - sum(field.nbytes for field in fields(result)) < 4 * 2**20
+
+
+GOOD = {"y": np.ones((6, 2)), "order": range(6), "qc": [1, 0, 1, 0, 0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y": np.ones((2, 6))}, r"order must have shape \(2,\).*other axis"),
+        ({"y": np.ones((6, 2, 2))}, "injections × features"),
+        ({"y": np.ones((6, 0))}, "injections × features"),
+        ({"y": [1, -2, 1, 1, 1, 1]}, "negative intensity -2.*log_base"),
+        ({"order": [0, 1, 2, 0, 1, 2]}, "rows 0 and 3.*pass batch"),
+        ({"order": [0, 1, 2, 3, 3, 4], "batch": list("aaabbb")}, "rows 3 and 4 of batch 'b'"),
+        ({"order": [0, 1, None, 3, 4, 5]}, "order is missing.*row 2"),
+        ({"qc": [0, 2, 5]}, "qc must be True.*value 2"),
+        ({"qc": ["QC", "S"] * 3}, "qc must be True.*kind == 'QC'"),
+        ({"qc": [False] * 6}, "False for all 6"),
+        ({"qc": [1, np.nan, 0, 0, 0, 1]}, "qc is missing.*row 1"),
+        ({"batch": ["a", "a", np.nan, "b", "b", None]}, "batch is missing for 2.*row 2"),
+        ({"batch": pd.array(["a", None, *"abbb"], "string")}, "batch is missing.*row 1"),
+        ({"batch": np.ma.masked_equal([1, 1, 1, 0, 2, 2], 0)}, "batch is missing.*row 3"),
+        ({"batch": [1, 1, 1, "1", "1", "1"]}, "int and str"),
+        ({"batch": [1, 2]}, "batch must have shape"),
+        ({"y": pd.DataFrame(np.ones((6, 2))), "order": pd.Series(range(6))[::-1]}, "y and order label"),
+        ({"span": "best"}, "span must be 'auto' or"),
+        ({"span": 0}, "span must be positive"),
+        ({"log_base": 1}, "log_base must be above 1"),
+        ({"log_base": True}, "log_base must be a number"),
+        ({"min_qc": 1}, "min_qc must be at least 2"),
+        ({"device": "gpu"}, "device must be"),
+    ],
+)
+def test_bad_input_is_refused_by_name(change, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        gs.correct_drift(**GOOD | change)

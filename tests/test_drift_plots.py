@@ -1,0 +1,51 @@
+"""The pictures of a drift correction show the values that they claim to."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from drift_tables import simulate
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpusmooth as gs
+from gpusmooth import plot
+
+
+def test_one_feature_before_and_after(xp):
+    y, order, qc, batch = table = simulate(features=3, batches=2, missing=0)
+    arrays = [xp.asarray(array) for array in table]
+    axes = Figure().subplots(2)
+    before, after = plot.drift(gs.correct_drift(*arrays), *arrays, feature=-1, axes=axes)
+    expected = gs.correct_drift(*table)
+    assert [before, after] == list(axes)
+    assert_array_equal(before.lines[0].get_data(), [order[~qc], y[~qc, 2]])
+    assert_allclose(before.lines[2].get_ydata(), expected.trend[batch == 0, 2])
+    assert_allclose(after.lines[1].get_ydata(), expected.corrected[qc, 2])
+    assert after.get_title("left").endswith(f"{expected.report.rsd_after[2]:.1f}%")
+
+
+def test_labels_stay_text_and_restarting_batches_follow_each_other():
+    y, order, qc, batch = simulate(features=2, batches=2, missing=0)
+    frame = pd.DataFrame(y, columns=["a", r"$\bad$"])
+    table = frame, order % (len(y) // 2), qc, np.array([r"$\one$", r"$\two$"])[batch]
+    result = gs.correct_drift(*table)
+    before, _ = plot.drift(result, *table, feature=r"$\bad$")
+    before.figure.canvas.draw()
+    plt.close(before.figure)
+    assert before.get_title("left").startswith(r"$\bad$")
+    assert_array_equal(before.lines[1].get_xdata(), order[qc] + 1)
+    with pytest.raises(ValueError, match="'b' names 0"):
+        plot.drift(result, *table, feature="b")
+    with pytest.raises(ValueError, match="not the correction of this y"):
+        plot.drift(result, y[:, :1], *table[1:])
+
+
+def test_the_histograms_hold_every_feature_that_has_both_rsds():
+    y, *sequence = simulate(features=30)
+    y[:, 0], y[:, 1] = np.nan, 7
+    ax = plot.drift_rsd(gs.correct_drift(y, *sequence))
+    plt.close(ax.figure)
+    assert [sum(bars.datavalues) for bars in ax.containers] == [29, 29]
+    with pytest.raises(ValueError, match="no feature has enough"):
+        plot.drift_rsd(gs.correct_drift(y[:, 0], *sequence))
