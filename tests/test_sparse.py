@@ -1,6 +1,7 @@
 """Sparse matrices give the result of their dense form, without taking that form."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from scipy import sparse
 
 import gpusmooth as gs
 from gpusmooth._backend.arrays import to_host
+from gpusmooth._containers.sparse import SparseColumns
 from gpusmooth._grid.band import MODES
 
 RNG = np.random.default_rng(0)
@@ -55,6 +57,30 @@ def test_the_dense_result(stored, form, values, call):
     matrix, expected = stored(form(values)), call(values)
     assert_dense_result(call(matrix), matrix, expected)
     assert_dense_result(call(matrix.T, axis=1), matrix, expected.T)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_linear_fits_in_many_blocks(seed):
+    rng = np.random.default_rng(seed)
+    matrix = sparse.random_array((400, 900), density=[0.002, 0.03, 0.5][seed % 3], rng=rng)
+    matrix.data[rng.integers(matrix.nnz, size=seed % 4)] = rng.choice([np.nan, np.inf])
+    matrix = matrix.asformat(["csr", "csc"][seed % 2])
+    x = rng.random((400, rng.integers(1, 3))).round(2)
+    options = {
+        "at": rng.uniform(-0.2, 1.2, (rng.choice([5, 150]), x.shape[1])),
+        "weights": rng.poisson(2, 400),
+    }
+    for smooth in partial(gs.loess, span=0.2), partial(gs.kernel_smooth, bandwidth=0.1, kernel="uniform"):
+        with gs.config(memory=2**20 if seed < 8 else 2**28):
+            fit = smooth(x, matrix, **options)
+        assert_allclose(fit, smooth(x, matrix.toarray(), **options), rtol=0, atol=1e-10)
+
+
+def test_a_linear_fit_takes_time_for_stored_values_only(monkeypatch):
+    monkeypatch.delattr(SparseColumns, "_dense")
+    matrix = sparse.coo_array(([1e5], ([7], [3])), (100_000, 100_000))
+    fit = gs.loess(np.arange(100_000), matrix, at=[0], span=2, degree=0, kernel="uniform", device="cpu")
+    assert_allclose(fit[0], np.arange(100_000) == 3)
 
 
 def test_float32_stays_float32(stored):

@@ -10,11 +10,18 @@ from .._inputs.kinds import is_dask, is_sparse
 from .._inputs.table import Table
 from .._scatter.run import smooth_table
 from .sparse import by_slabs
+from .sparse_product import is_product, smooth_by_product
+
+
+def _smooth_in_memory(table: Table, method: Method, span: Array, share: float, device: str) -> Array:
+    if is_product(table, method, span, share, device):
+        return smooth_by_product(table, method, span, share)
+    return smooth_table(table, method, span, share, device)
 
 
 def smooth_labelled(table: Table, method: Method, span: Array, share: float, device: str) -> Any:
     """`smooth_table` for a table that may be lazy, with the result in the container of y."""
-    smooth = partial(smooth_table, method=method, share=share, device=device)
+    smooth = partial(_smooth_in_memory, method=method, share=share, device=device)
     if table.lazy:
         from .dask import over_features
 

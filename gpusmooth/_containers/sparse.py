@@ -21,6 +21,10 @@ def compressed(matrix: Any) -> Any:
     return matrix if matrix.format in ("csr", "csc") else matrix.tocsc()
 
 
+def stored_bytes(matrix: Any) -> int:
+    return int(matrix.data.nbytes + matrix.indices.nbytes)
+
+
 class SparseColumns(Columns):
     """`array` is a placeholder without storage, on the device where the result belongs."""
 
@@ -46,8 +50,7 @@ class SparseColumns(Columns):
         if matrix.format == "csc":
             return [(matrix, features)]
         # Any slice of CSR columns scans the whole matrix, so many blocks' worth are cut out at once.
-        stored = matrix.data.nbytes + matrix.indices.nbytes
-        width = max(1, self.count * (memory // PANELS_IN_MEMORY) // max(stored, 1))
+        width = max(1, self.count * (memory // PANELS_IN_MEMORY) // max(stored_bytes(matrix), 1))
         panel = features // width
         return [(self._panel(n, width), features[panel == n] - n * width) for n in np.unique(panel).tolist()]
 
