@@ -1,0 +1,239 @@
+"""`loess` and `kernel_smooth` as scikit-learn regressors, for pipelines and model selection."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from ._backend.arrays import Array
+from ._containers.labels import labels_of, unlabelled
+from ._core.kernels import KERNELS
+from ._core.method import Method
+from ._inputs.arrays import as_array, as_floats, loaded
+from ._inputs.kinds import is_labelled, is_sparse
+from ._inputs.options import one_of, whole_number
+from ._kernel_smooth import kernel_smooth
+from ._loess import DEFAULT_SPAN, loess
+
+__all__ = ["KernelRegressor", "LoessRegressor"]
+
+
+class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A local fit has no coefficients, so fitting keeps the data and predicting does the work."""
+
+    def _smooth(self, at: Any) -> Array:
+        raise NotImplementedError
+
+    def _predictors(self, X: Any, reset: bool) -> Any:
+        values = unlabelled(X, "X")
+        if (
+            isinstance(values, np.ndarray)
+            and values.ndim == 2
+            and (values.dtype.kind in "mM" or np.ma.isMaskedArray(values))
+        ):
+            # scikit-learn's checks would lose units, time zones and masks.
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(self, X, reset=reset, ensure_all_finite="allow-nan")
+
+    def _keep(self, X: Any, y: Any, weights: Any) -> Self:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        predictors = self._predictors(X, reset=True)
+        if not (is_labelled(y) or np.ma.isMaskedArray(y)):
+            y = check_array(y, accept_sparse=True, ensure_2d=False, ensure_all_finite=False, input_name="y")
+        labels = labels_of(y, 0, X if is_labelled(X) else None, x_name="X")
+        if not is_sparse(labels.y) and not np.isfinite(labels.y).any():
+            raise ValueError("y holds only NaN or infinity, so there is nothing to fit")
+        weights = labels.samples(weights, "weights", or_like_y=True)
+        if weights is not None and not (as_array(weights, "weights") != 0).any():
+            raise ValueError("the sample weights are all zero, so there is nothing to fit")
+        self.X_, self.y_ = predictors.copy(), labels.y.copy()
+        self.weights_ = None if weights is None else as_array(weights, "weights").copy()
+        self._smooth(self.X_[:0])  # checks the parameters, at no targets
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Evaluate the fit.
+
+        Parameters
+        ----------
+        X : array, shape (m, d)
+            Where to evaluate it.
+
+        Returns
+        -------
+        ndarray, shape (m,) or (m, outputs)
+        """
+        check_is_fitted(self)
+        return self._smooth(self._predictors(X, reset=False))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², averaged over the outputs, on the cells of `y` that are present.
+
+        Parameters
+        ----------
+        X : array, shape (m, d)
+        y : array, shape (m,) or (m, outputs)
+        sample_weight : array, shape (m,), optional
+
+        Returns
+        -------
+        float
+            A cell that has no prediction scores as if the output's mean had been predicted.
+        """
+        labels = labels_of(y, 0, X, x_name="X")
+        weights = labels.samples(sample_weight, "sample_weight")
+        truth, fit = (
+            as_floats(values).reshape(len(values), -1) for values in (loaded(labels.y), self.predict(X))
+        )
+        if truth.shape != fit.shape:
+            raise ValueError(f"y must have shape {fit.shape}, as the prediction does; got {truth.shape}")
+        present = np.isfinite(truth)
+        # A cell at the mean adds to neither sum of squares. R² needs two cells that are present.
+        mean = np.ma.filled(np.ma.average(np.ma.MaskedArray(truth, ~present), axis=0, weights=weights), 0)
+        truth, fit = np.where(present, truth, mean), np.where(present & np.isfinite(fit), fit, mean)
+        scored = present.sum(axis=0) > 1
+        return float(r2_score(truth[:, scored], fit[:, scored], sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class LoessRegressor(_LocalRegressor):
+    """Local polynomial regression over each target's nearest rows, for any number of outputs.
+
+    Parameters
+    ----------
+    span : float, or one per output, optional
+        The share of the rows in each window. By default it is 0.3, or as much more as the
+        polynomial needs on a small table; if all its rows are too few, the degree is lowered.
+    neighbors, degree, kernel, sigma_ratio, iterations, normalize, extrapolate, surface, device
+        As in `gpusmooth.loess`.
+
+    Attributes
+    ----------
+    X_, y_, weights_ : array
+        Copies of the training data.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if the columns of `X` had names.
+
+    Examples
+    --------
+    >>> X = np.arange(20)[:, None]
+    >>> LoessRegressor(span=0.5).fit(X, np.hstack([2 * X, 1 - X])).predict([[4.5]]).round(6)
+    array([[ 9. , -3.5]])
+    """
+
+    def __init__(
+        self,
+        span: Any = None,
+        *,
+        neighbors: int | None = None,
+        degree: int = 1,
+        kernel: str = "tricube",
+        sigma_ratio: float = 0.4,
+        iterations: int = 0,
+        normalize: bool = True,
+        extrapolate: str = "polynomial",
+        surface: str = "exact",
+        device: str = "auto",
+    ) -> None:
+        self.span, self.neighbors, self.degree = span, neighbors, degree
+        self.kernel, self.sigma_ratio, self.iterations = kernel, sigma_ratio, iterations
+        self.normalize, self.extrapolate, self.surface, self.device = normalize, extrapolate, surface, device
+
+    def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
+        """Keep the training data.
+
+        Parameters
+        ----------
+        X : array, shape (n, d)
+        y : array, shape (n,) or (n, outputs)
+            It may have gaps, or be sparse.
+        weights : array, shape (n,) or that of `y`, optional
+            Prior weights. They are not called ``sample_weight``, which means repeating rows:
+            a repeated row would also narrow its windows.
+
+        Returns
+        -------
+        self
+        """
+        return self._keep(X, y, weights)
+
+    def _smooth(self, at: Any) -> Array:
+        options, (rows, predictors) = self.get_params(), self.X_.shape
+        kernel = KERNELS[one_of(self.kernel, "kernel", KERNELS)]
+        degrees = range(whole_number(self.degree, "degree", 0, 2) + 1)
+        fewest = [Method(kernel, degree, predictors).fewest_neighbors for degree in degrees]
+        if rows < fewest[0]:
+            raise ValueError(f"n_samples={rows} is too few: a window needs {fewest[0]} rows")
+        if self.span is None and self.neighbors is None:
+            options["degree"] = degree = max(degree for degree in degrees if fewest[degree] <= rows)
+            options["span"] = max(DEFAULT_SPAN, fewest[degree] / rows)
+        return loess(self.X_, self.y_, at=at, weights=self.weights_, **options)
+
+
+class KernelRegressor(_LocalRegressor):
+    """Nadaraya-Watson or local polynomial regression in a fixed window, for any number of outputs.
+
+    Parameters
+    ----------
+    bandwidth : float or time delta, or one per predictor, optional
+        σ for the Gaussian kernel and the radius for the others, in the units of `X`.
+        Without `fwhm` it is 1 by default, which suits standardised predictors.
+    fwhm, kernel, degree, device
+        As in `gpusmooth.kernel_smooth`.
+
+    Attributes
+    ----------
+    X_, y_, weights_ : array
+        Copies of the training data.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if the columns of `X` had names.
+
+    Examples
+    --------
+    >>> KernelRegressor(bandwidth=2).fit([[0], [1], [50], [51]], [5, 5, 7, 7]).predict([[3], [60]]).round(6)
+    array([5., 7.])
+    """
+
+    def __init__(
+        self,
+        bandwidth: Any = None,
+        *,
+        fwhm: Any = None,
+        kernel: str = "gaussian",
+        degree: int = 0,
+        device: str = "auto",
+    ) -> None:
+        self.bandwidth, self.fwhm, self.kernel = bandwidth, fwhm, kernel
+        self.degree, self.device = degree, device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Keep the training data.
+
+        Parameters
+        ----------
+        X : array, shape (n, d)
+        y : array, shape (n,) or (n, outputs)
+            It may have gaps, or be sparse.
+        sample_weight : array, shape (n,), optional
+            How many rows each one counts as.
+
+        Returns
+        -------
+        self
+        """
+        return self._keep(X, y, sample_weight)
+
+    def _smooth(self, at: Any) -> Array:
+        options = self.get_params()
+        if self.bandwidth is None and self.fwhm is None:
+            options["bandwidth"] = 1.0
+        return kernel_smooth(self.X_, self.y_, at=at, weights=self.weights_, **options)
