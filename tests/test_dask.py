@@ -10,15 +10,24 @@ from conftest import library
 from distributed import Client, LocalCluster, wait
 from numpy.testing import assert_allclose
 from scipy import sparse
+from threadpoolctl import threadpool_info
 
 import gpusmooth as gs
 from gpusmooth._backend.arrays import to_host
+from gpusmooth._backend.threads import thread_limit
+from gpusmooth._config import settings
+from gpusmooth._containers import run
 from gpusmooth._grid.band import MODES
-from gpusmooth._scatter import run
 
 RNG = np.random.default_rng(0)
 X = RNG.random(60)
 Y = np.where(RNG.random((60, 40)) < 0.01, np.nan, RNG.normal(size=(60, 40)))
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    """These tables would otherwise be joined into one chunk."""
+    monkeypatch.setattr("gpusmooth._containers.dask.FEWEST_FEATURES", 0)
 
 
 def refuse_to_compute(*_, **__):
@@ -116,13 +125,32 @@ def test_chunks_stay_within_the_size_that_dask_is_set_to():
         assert 2**19 < 8 * np.prod(result.chunksize) <= 2**20
 
 
+def test_narrow_chunks_are_joined(monkeypatch):
+    monkeypatch.setattr("gpusmooth._containers.dask.FEWEST_FEATURES", 5)
+    assert_lazy_result(lambda: gs.loess(X, da.from_array(Y, (60, 1))), gs.loess(X, Y))
+    assert gs.loess(X, da.from_array(Y, (60, 1))).chunks == ((60,), (10,) * 4)
+    assert gs.loess(X, da.from_array(Y, (60, 8))).chunks == ((60,), (8,) * 5)
+
+
+def seen_by_tasks(monkeypatch, look):
+    """A set that gathers what `look` returns within each task."""
+    seen, smooth = set(), run.smooth_table
+    monkeypatch.setattr(run, "smooth_table", lambda *arguments: seen.add(look()) or smooth(*arguments))
+    return seen
+
+
+def test_tasks_that_fill_the_cores_take_one_thread_each(monkeypatch):
+    before, limits = threadpool_info(), seen_by_tasks(monkeypatch, thread_limit)
+    monkeypatch.setattr("gpusmooth._containers.dask.CPU_COUNT", 2)
+    gs.loess(X, da.from_array(Y, (60, 4))).compute(num_workers=3)
+    assert limits == {1}
+    assert threadpool_info() == before
+
+
 def test_tasks_get_the_settings_of_the_call(monkeypatch):
-    budgets, smooth = set(), run._smooth
-    monkeypatch.setattr(
-        run, "_smooth", lambda layout, *rest: (budgets.add(layout.place.memory), smooth(layout, *rest))
-    )
+    budgets = seen_by_tasks(monkeypatch, lambda: settings.get().memory)
     with gs.config(memory=2**22):
-        lazy = gs.loess(X, da.from_array(Y, 25), device="cpu")
+        lazy = gs.loess(X, da.from_array(Y, 25))
     lazy.compute()
     assert budgets == {2**22}
 

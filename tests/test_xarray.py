@@ -52,7 +52,7 @@ def test_every_way_to_name_the_axis():
 
 def test_a_lazy_array_stays_lazy():
     fit = gs.kernel_smooth("time", ARRAY.chunk(time=5, site=1), fwhm=np.timedelta64(4, "D"))
-    assert fit.chunksizes["site"] == (1, 1, 1)
+    assert fit.chunksizes["time"] == (24,)
     assert_same(fit.compute(), ARRAY.copy(data=gs.kernel_smooth(K, Y, fwhm=4, axis=1)))
 
 

@@ -1,7 +1,9 @@
 """Dask arrays: each chunk is an ordinary call, and Dask does all the scheduling."""
 
 import math
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -9,20 +11,28 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from .._backend.arrays import Array, namespace
+from .._backend.sharing import on_one_core
 from .._config import Settings, settings
 from .._inputs.arrays import is_single_precision, like
 from .._inputs.kinds import is_dask, is_sparse
 from .._inputs.table import Table
 
+# Each chunk works out its windows anew, which costs as much as smoothing about a thousand features.
+FEWEST_FEATURES = 2048
 
-def _under(chosen: Settings, function: Callable[..., Array], *arguments: Any) -> Array:
-    """Run a task with the settings of the call that planned it, which no worker's thread has."""
+
+def _task(chosen: Settings, chunks: int, function: Callable[..., Array], *arguments: Any) -> Array:
+    """Smooth one of `chunks`, with the settings of the call that planned it, which no worker's thread has."""
     context = copy_context()
     context.run(settings.set, chosen)
-    return context.run(function, *arguments)
+    # Where Dask's threads fill the cores, ours and those of BLAS would only get in their way.
+    crowded = 2 * chunks > CPU_COUNT and threading.current_thread() is not threading.main_thread()
+    with on_one_core() if crowded else nullcontext():
+        return context.run(function, *arguments)
 
 
 def _meta(y: Any) -> Array:
@@ -38,15 +48,14 @@ def _rechunked(array: Any, chunks: Any, **options: Any) -> Any:
     return array.rechunk(chunks, method=None if type(array._meta) is np.ndarray else "tasks", **options)
 
 
-def _with_whole_axes(y: Any, axes: list[int], growth: float = 1.0) -> Any:
-    """Join the chunks along `axes`, and cut the others if a chunk or its result would be too large."""
+def _with_whole_axes(y: Any, axes: list[int], growth: float = 1.0, fewest_cells: int = 0) -> Any:
+    """Join the chunks along `axes`. Cut the others anew if a chunk or its result would be badly sized."""
     limit = max(parse_bytes(dask.config.get("array.chunk-size")), y.itemsize * math.prod(y.chunksize))
-    limit = int(limit / max(growth, 1.0))
-    joined = math.prod(y.shape[axis] if axis in axes else size for axis, size in enumerate(y.chunksize))
-    others = "auto" if joined * y.itemsize > limit else None
-    return _rechunked(
-        y, {axis: -1 if axis in axes else others for axis in range(y.ndim)}, block_size_limit=limit
-    )
+    most = int(limit / max(growth, 1.0)) // y.itemsize
+    cells = math.prod(y.shape[axis] if axis in axes else size for axis, size in enumerate(y.chunksize))
+    wanted = min(max(cells, 2 * fewest_cells if cells < fewest_cells else 0), most)
+    chunks = {axis: -1 if axis in axes else None if wanted == cells else "auto" for axis in range(y.ndim)}
+    return _rechunked(y, chunks, block_size_limit=limit if wanted == cells else wanted * y.itemsize)
 
 
 def _smooth_chunk(
@@ -60,7 +69,7 @@ def over_features(smooth: Callable[..., Array], table: Table, span: Array) -> An
     """Plan ``smooth(table, span=span)`` for chunks that each hold all the rows of some features."""
     x, y, at, weights = table.arrays
     axis = table.axis
-    y = _with_whole_axes(y, [axis], table.targets / table.y.rows)
+    y = _with_whole_axes(y, [axis], table.targets / table.y.rows, FEWEST_FEATURES * table.y.rows)
 
     def chunks(rows: int) -> tuple[tuple[int, ...], ...]:
         return (*y.chunks[:axis], (rows,), *y.chunks[axis + 1 :])
@@ -75,7 +84,9 @@ def over_features(smooth: Callable[..., Array], table: Table, span: Array) -> An
 
     one_span = span.size == 0 or (span == span[0]).all()
     return da.map_blocks(
-        partial(_under, settings.get(), partial(_smooth_chunk, smooth, table.labels.paired, axis)),
+        partial(
+            _task, settings.get(), y.npartitions, partial(_smooth_chunk, smooth, table.labels.paired, axis)
+        ),
         split(x) if table.paired else x,
         y,
         split(at) if table.own_targets else at,
@@ -99,7 +110,7 @@ def with_halos(smooth: Callable[[Array], Array], y: Any, radii: dict[int, int], 
     )
     depth = {axis: radii.get(axis, 0) if y.numblocks[axis] > 1 else 0 for axis in range(y.ndim)}
     return da.map_overlap(
-        partial(_under, settings.get(), smooth),
+        partial(_task, settings.get(), y.npartitions, smooth),
         y,
         depth=depth,
         boundary="periodic" if wrap else "none",

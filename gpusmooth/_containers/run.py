@@ -14,8 +14,8 @@ from .sparse_product import is_product, smooth_by_product
 
 
 def _smooth_in_memory(table: Table, method: Method, span: Array, share: float, device: str) -> Array:
-    if is_product(table, method, span, share, device):
-        return smooth_by_product(table, method, span, share)
+    if is_product(table, method, span, share):
+        return smooth_by_product(table, method, span, share, device)
     return smooth_table(table, method, span, share, device)
 
 

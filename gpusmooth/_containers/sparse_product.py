@@ -19,7 +19,7 @@ from .._inputs.table import Table
 from .._scatter.apart import smooth_apart
 from .._scatter.choose import Work
 from .._scatter.layout import Layout
-from .._scatter.run import MOST_TERMS
+from .._scatter.run import MOST_TERMS, smooth_table
 from .._scatter.survey import survey
 from .sparse import SparseColumns, stored_bytes
 
@@ -30,12 +30,11 @@ SPARSE_PAIR, DENSE_PAIR, DENSE_CELL = 0.22, 0.023, 0.25
 STORED_PER_FEATURE = 64
 
 
-def is_product(table: Table, method: Method, span: Array, share: float, device: str) -> bool:
+def is_product(table: Table, method: Method, span: Array, share: float) -> bool:
     """Whether y is sparse on the host, and one operator fits all of its complete features."""
     return (
         isinstance(table.y, SparseColumns)
         and isinstance(table.y.array, np.ndarray)
-        and device in ("auto", "cpu")
         and not (table.paired or table.own_weights or method.iterations)
         and method.terms <= MOST_TERMS
         and table.y.count * table.targets > 0
@@ -44,10 +43,13 @@ def is_product(table: Table, method: Method, span: Array, share: float, device: 
     )
 
 
-def smooth_by_product(table: Table, method: Method, span: Array, share: float) -> Array:
+def smooth_by_product(table: Table, method: Method, span: Array, share: float, device: str) -> Array:
     assert isinstance(table.y, SparseColumns)
     matrix, work = table.y.matrix, Work(method, table.y.rows, table.targets, share)
-    with place_for(table.y.array, "cpu", 0.0, 0.0) as place:
+    # A GPU would be sent dense blocks, so it is used only if it is asked for.
+    with place_for(table.y.array, device, 0.0, math.inf) as place:
+        if not place.on_host:
+            return smooth_table(table, method, span, share, device)
         result = Result(table.y, table.axis, table.targets, table.single, place)
         layout = Layout(table, method, span, place, result)
         # A gap spoils the product for its own feature only, which is then fitted again by itself.
