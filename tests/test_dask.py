@@ -1,6 +1,7 @@
 """Dask arrays give a lazy result equal to the plain one, on threads and on worker processes."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
@@ -14,6 +15,7 @@ from threadpoolctl import threadpool_info
 
 import gpusmooth as gs
 from gpusmooth._backend.arrays import to_host
+from gpusmooth._backend.sharing import on_one_core
 from gpusmooth._backend.threads import thread_limit
 from gpusmooth._config import settings
 from gpusmooth._containers import run
@@ -144,6 +146,17 @@ def test_tasks_that_fill_the_cores_take_one_thread_each(monkeypatch):
     monkeypatch.setattr("gpusmooth._containers.dask.CPU_COUNT", 2)
     gs.loess(X, da.from_array(Y, (60, 4))).compute(num_workers=3)
     assert limits == {1}
+    assert threadpool_info() == before
+
+
+def test_the_limit_is_lifted_when_the_task_that_set_it_ends_first():
+    before, tasks = threadpool_info(), [on_one_core(), on_one_core()]
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        first.submit(tasks[0].__enter__).result()
+        second.submit(tasks[1].__enter__).result()
+        first.submit(tasks[0].__exit__, None, None, None).result()
+        assert thread_limit() == 1
+        second.submit(tasks[1].__exit__, None, None, None).result()
     assert threadpool_info() == before
 
 

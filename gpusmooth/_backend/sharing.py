@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from .threads import _blas, _cores
@@ -17,7 +18,10 @@ def on_one_core() -> Iterator[None]:
     with _counting:
         if _cores.acquire(blocking=False):
             _limits.callback(_cores.release)
-            _limits.enter_context(_blas().limit(limits=1))
+            # threadpoolctl lets only the thread that set a limit lift it, and the first in may leave early.
+            keeper, blas = _limits.enter_context(ThreadPoolExecutor(1)), ExitStack()
+            keeper.submit(lambda: blas.enter_context(_blas().limit(limits=1))).result()
+            _limits.callback(keeper.submit, blas.close)
         _running.add(threading.get_ident())
     try:
         yield
