@@ -14,6 +14,7 @@ from ._grid.band import MODES, Band
 from ._grid.run import smooth_grid
 from ._inputs.arrays import as_array, is_single_precision
 from ._inputs.coordinates import Ruler, is_duration
+from ._inputs.kinds import is_pandas, is_xarray
 from ._inputs.options import given_width, one_of, positive_number, positive_numbers
 from ._kernel_smooth import kernel_smooth
 from ._widths import FWHM_PER_SIGMA
@@ -70,6 +71,7 @@ def gaussian_smooth(
     """
     labels = labels_of(y)
     name, width = given_width("sigma", sigma, fwhm)
+    width, spacing = (_by_dimension(value, y) for value in (width, spacing))
     chosen = _chosen_axes(labels, axes, width)
     widths = _per_axis(labels, width, name, chosen)
     steps = _per_axis(labels, spacing, "spacing", chosen)
@@ -98,6 +100,12 @@ def gaussian_smooth(
         smooth = partial(_smooth_dense, sigmas=sigmas, truncate=truncate, mode=mode, device=device)
         filters.append(partial(filter_in_blocks, smooth, radii=radii, wrap=mode == "wrap"))
     return labels.like_y(renormalized(labels.y, filters))
+
+
+def _by_dimension(value: Any, y: Any) -> Any:
+    """A Series that is labelled with a DataArray's dimensions is a dict, in whatever order."""
+    named = is_xarray(y) and is_pandas(value) and hasattr(value, "keys") and set(value.keys()) & set(y.dims)
+    return dict(value) if named else value
 
 
 def _chosen_axes(labels: Labels, axes: Any, width: Any) -> list[int]:

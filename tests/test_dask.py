@@ -176,6 +176,8 @@ def test_bad_arguments_are_refused_at_the_call():
         gs.loess(X, lazy[lazy[:, 0] > 0])
     with pytest.raises(TypeError, match="y must hold real numbers"):
         gs.gaussian_smooth(lazy * 1j, sigma=1)
+    with pytest.raises(TypeError, match=r"y is a Dask table; pass its to_dask_array\(lengths=True\)"):
+        gs.loess(X, lazy.to_dask_dataframe())
 
 
 @pytest.fixture

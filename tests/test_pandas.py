@@ -101,6 +101,8 @@ def test_columns_of_mixed_types():
         pd.Series(K + 1_700_000_000_000_000_000, dtype="int64[pyarrow]"),
         pd.Series(K + 1_700_000_000_000_000_000, dtype="category"),
         pd.Series(K / 4, dtype="Float32"),
+        pd.Series(pd.cut(K, np.arange(31) - 0.5)),
+        pd.Series(pd.interval_range(0.0, 30.0)[K]),
         pd.Series(HOURS),
         pd.Series(HOURS).astype("category"),
         pd.Series(HOURS).astype("timestamp[us, tz=Europe/Paris][pyarrow]"),
@@ -115,7 +117,7 @@ def test_columns_of_mixed_types():
 )
 def test_forms_of_x_with_a_gap(x):
     x, expected = x.mask(GAP), gs.loess(np.where(GAP, np.nan, K), Y)
-    for form in x, x.array, pd.Index(x), x.to_frame():
+    for form in x, x.array, pd.Index(x, x.dtype), x.to_frame():
         assert_allclose(gs.loess(form, Y), expected, atol=1e-9)
 
 

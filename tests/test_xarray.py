@@ -126,6 +126,7 @@ def test_coordinates_are_the_spacing():
         {"sigma": {"depth": 15, "time": 2 * day}},
         {"sigma": (15, 2 * day), "axes": ("depth", "time")},
         {"sigma": (0, 2 * day, 15)},
+        {"sigma": pd.Series({"depth": 1.5, "site": 0, "time": 2}), "spacing": 1},
         {"sigma": (0, 2, 1.5), "spacing": 1},
         {"sigma": {"time": 2, "depth": 15}, "spacing": {"depth": 10, "time": 1}},
     ]:

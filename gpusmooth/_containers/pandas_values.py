@@ -33,6 +33,8 @@ def _column(column: Any, exact: bool) -> Array:
         return _column(categories.take(array.codes, allow_fill=True), exact)
     if isinstance(dtype, pd.PeriodDtype):
         return array.to_timestamp().to_numpy()
+    if isinstance(dtype, pd.IntervalDtype):
+        return _column(array.mid, exact)
     if dtype.kind == "M":
         return pd.to_datetime(pd.DatetimeIndex(array), utc=True).tz_localize(None).to_numpy()
     if dtype.kind == "m":

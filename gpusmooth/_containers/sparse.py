@@ -39,7 +39,7 @@ class SparseColumns(Columns):
         self._cutting = Lock()
 
     def read(self, features: Index, place: Place, rows: Array | None = None) -> Array:
-        chosen = np.arange(self.count)[features] if isinstance(features, slice) else features
+        chosen = np.arange(*features.indices(self.count)) if isinstance(features, slice) else features
         blocks = [self._dense(*part, rows) for part in self._parts(chosen, place.memory)]
         block = blocks[0] if len(blocks) == 1 else namespace(blocks[0]).concat(blocks, axis=1)
         return place.put(self._convert(block))[None, ...]

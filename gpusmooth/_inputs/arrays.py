@@ -11,7 +11,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .._backend.arrays import Array, beside, namespace
-from .kinds import is_dask, is_sparse
+from .kinds import is_dask, is_dask_frame, is_sparse
 
 
 def as_array(value: Any, name: str, dates: bool = False, bulk: bool = False) -> Array:
@@ -24,6 +24,8 @@ def as_array(value: Any, name: str, dates: bool = False, bulk: bool = False) -> 
             if bulk and (is_dask(value) or value.ndim > 1):
                 return _checked_bulk(value, name, dates)
             return as_array(loaded(value), name, dates)
+        if is_dask_frame(value):
+            raise TypeError(f"{name} is a Dask table; pass its to_dask_array(lengths=True), or compute it")
         if compat.is_array_api_obj(value) and not isinstance(value, np.generic):
             if not namespace(value).isdtype(value.dtype, ("bool", "integral", "real floating")):
                 raise TypeError(f"{name} must hold real numbers; got dtype {value.dtype}")

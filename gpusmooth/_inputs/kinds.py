@@ -7,6 +7,7 @@ CLASSES: dict[str, dict[str, tuple[str, ...]]] = {
     "pandas": {"pandas": ("Series", "DataFrame", "Index"), "pandas.api.extensions": ("ExtensionArray",)},
     "xarray": {"xarray": ("DataArray",)},
     "dask": {"dask.array": ("Array",)},
+    "dask frame": {"dask.dataframe": ("Series", "DataFrame")},
     "sparse": dict.fromkeys(("scipy.sparse", "cupyx.scipy.sparse"), ("spmatrix", "sparray")),
 }
 
@@ -42,6 +43,10 @@ def is_xarray(value: Any) -> bool:
 
 def is_dask(value: Any) -> bool:
     return _KINDS[type(value)] == "dask"
+
+
+def is_dask_frame(value: Any) -> bool:
+    return _KINDS[type(value)] == "dask frame"
 
 
 def is_sparse(value: Any) -> bool:
