@@ -1,5 +1,6 @@
 """Smooth thousands of features at once: LOESS, kernel regression and Gaussian filters."""
 
+from ._backend.device import DeviceChoice, which_device
 from ._config import config
 from ._correct_drift import DriftCorrection, DriftReport, correct_drift
 from ._drift.removal import DriftStatus
@@ -10,6 +11,7 @@ from ._normalize_cyclic import normalize_cyclic
 from ._widths import fwhm_to_sigma, sigma_to_fwhm
 
 __all__ = [
+    "DeviceChoice",
     "DriftCorrection",
     "DriftReport",
     "DriftStatus",
@@ -21,4 +23,5 @@ __all__ = [
     "loess",
     "normalize_cyclic",
     "sigma_to_fwhm",
+    "which_device",
 ]

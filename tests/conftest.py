@@ -1,5 +1,6 @@
 """The `xp` fixture runs a test on every array library, and `engine` on every engine."""
 
+import os
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,10 @@ ENGINES = {
     "running": RunningEngine,
     "compiled": choose.compiled_engine,
 }
+
+
+# Tests of NumPy's engines must not move to a GPU where there is one.
+os.environ["GPUSMOOTH_DEVICE"] = "cpu"
 
 
 @dataclass
@@ -76,7 +81,10 @@ def forced(name):
         applies = (
             work.on_host and work.method.predictors == 1 and (work.method.kernel.compact or name != "running")
         )
-        return chosen(work, features)._replace(engine=ENGINES[name] if applies else TiledEngine)
+        engine = ENGINES[name] if applies else TiledEngine
+        if name == "compiled" and work.on_cupy and work.method.predictors == 1:
+            engine = choose.gpu_engine
+        return chosen(work, features)._replace(engine=engine)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choose.Work, "own_windows", own_windows)
@@ -88,6 +96,7 @@ def forced(name):
     params=[
         *(f"numpy-{name}" for name in ENGINES),
         *(f"{device}-{name}" for device in ("strict", "cupy") for name in ("shared", "tiled")),
+        "cupy-compiled",
     ]
 )
 def engine(request):

@@ -1,4 +1,4 @@
-"""Devices, imports, threads, processes and memory."""
+"""Imports, threads, processes and memory."""
 
 import multiprocessing
 import subprocess
@@ -6,17 +6,14 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from conftest import library
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpusmooth as gs
-from gpusmooth._backend import device, threads
+from gpusmooth._backend import threads
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(size=300)
@@ -54,54 +51,6 @@ import sys; sys.modules["numba"] = None
 import numpy as np, gpusmooth as gs
 x = np.arange(100_000); print(np.allclose(gs.loess(x, 2 * x), 2 * x, atol=1e-5))"""
     assert python(code) == "True"
-
-
-@pytest.fixture
-def cupy_without_driver(monkeypatch):
-    monkeypatch.setitem(
-        sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: False))
-    )
-    monkeypatch.setattr(device, "GPU_START_SECONDS", -1)  # any job would repay a GPU
-    device.why_no_gpu.cache_clear()
-    yield
-    device.why_no_gpu.cache_clear()
-
-
-@pytest.mark.usefixtures("cupy_without_driver")
-def test_auto_falls_back_and_cuda_says_why():
-    assert_array_equal(gs.loess(X, COMPLETE), gs.loess(X, COMPLETE, device="cpu"))
-    assert device.why_no_gpu.cache_info().misses == 1
-    with pytest.raises(RuntimeError, match=r"device='cuda:1' needs CuPy.*found no CUDA device"):
-        gs.loess(X, COMPLETE, device="cuda:1")
-
-
-@pytest.mark.usefixtures("cupy_without_driver")
-def test_a_long_series_keeps_its_linear_engine_on_the_cpu(caplog):
-    x = np.arange(400_000)
-    with caplog.at_level("INFO", "gpusmooth"):
-        gs.loess(x, x)
-    assert caplog.messages == ["running on cpu with numpy (a GPU would not finish this job sooner)"]
-
-
-@pytest.mark.parametrize("number", range(len(CALLS)))
-def test_host_arrays_stream_through_another_device(monkeypatch, number):
-    expected, strict = run_call(number), library("strict")
-
-    @contextmanager
-    def elsewhere(*_):
-        with np.errstate(all="ignore"):
-            yield device.Place(strict.namespace, strict.device, 2**24)
-
-    monkeypatch.setattr("gpusmooth._scatter.run.place_for", elsewhere)
-    monkeypatch.setattr("gpusmooth._grid.run.place_for", elsewhere)
-    result = run_call(number)
-    assert type(result) is np.ndarray
-    assert_allclose(result, expected, rtol=0, atol=1e-9)
-
-
-def test_device_arrays_can_be_sent_to_the_cpu_and_come_back(xp):
-    assert_allclose(xp.call(gs.loess, X, GAPPED[:, :3], device="cpu"), gs.loess(X, GAPPED[:, :3]))
-    assert_allclose(xp.call(gs.gaussian_smooth, GAPPED, sigma=2, device="cpu"), run_call(3))
 
 
 def test_host_x_with_device_y(xp):

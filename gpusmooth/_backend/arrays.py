@@ -7,6 +7,8 @@ import array_api_extra as xpx
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from . import blas
+
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 Index: TypeAlias = Any  # a slice, an array of positions, or Runs
@@ -26,12 +28,16 @@ def namespace(array: Array) -> Namespace:
     return np if isinstance(array, np.ndarray | np.generic) else compat.array_namespace(array)
 
 
+def is_cupy(array: Array) -> bool:
+    return not isinstance(array, np.ndarray) and bool(compat.is_cupy_array(array))
+
+
 def to_host(array: Array) -> Array:
     """Copy an array to NumPy. Every wait for a device goes through here."""
     if isinstance(array, np.ndarray | np.generic):
         return array
-    if compat.is_cupy_array(array):
-        return array.get()
+    if is_cupy(array):
+        return array.get(order="A")
     if compat.is_torch_array(array):
         return array.detach().cpu().numpy()
     if compat.is_jax_array(array):
@@ -40,10 +46,15 @@ def to_host(array: Array) -> Array:
 
 
 def beside(values: Any, neighbour: Array) -> Array:
-    """Put host values on the device of `neighbour`."""
+    """Put values on the device of `neighbour`, from the host or from a view of that device."""
     if isinstance(neighbour, np.ndarray):
         return np.asarray(values)
-    return namespace(neighbour).asarray(values, device=compat.device(neighbour))
+    xp = namespace(neighbour)
+    if is_cupy(values) and not is_cupy(neighbour):
+        # DLPack also makes the other library's stream wait for ours. JAX takes only its own layout.
+        with values.device:
+            return xp.from_dlpack(contiguous(values))
+    return xp.asarray(values, device=compat.device(neighbour))
 
 
 def empty(shape: tuple[int, ...], like: Array) -> Array:
@@ -56,8 +67,8 @@ def positions(count: int, neighbour: Array) -> Array:
 
 def contiguous(array: Array) -> Array:
     """Lay an array out by rows, where the library shows its layout."""
-    if isinstance(array, np.ndarray):
-        return np.ascontiguousarray(array)
+    if isinstance(array, np.ndarray) or is_cupy(array):
+        return namespace(array).ascontiguousarray(array)
     return array.contiguous() if compat.is_torch_array(array) else array
 
 
@@ -83,7 +94,7 @@ def pick(array: Array, index: Index) -> Array:
         index = index.starts[:, None] + positions(index.width, array)
     if index.ndim == 1:
         return xp.take(array, index, axis=1)
-    if isinstance(array, np.ndarray) and array.strides[0] == 0:
+    if (xp is np or is_cupy(array)) and array.strides[0] == 0:
         array = array[:1]  # one row, broadcast
     groups, rows, *rest = array.shape
     if groups > 1:
@@ -100,12 +111,21 @@ def argsort(array: Array) -> Array:
 
 def unsort(array: Array, order: Array) -> Array:
     """Undo ``pick(array, order)`` for a (g, n) permutation."""
-    if not isinstance(array, np.ndarray):
+    if not (isinstance(array, np.ndarray) or is_cupy(array)):
         return pick(array, argsort(order))
-    restored = np.empty_like(array)
-    for_each_group = np.arange(len(order))[:, None]
+    restored = namespace(array).empty_like(array)
+    for_each_group = positions(len(order), array)[:, None]
     restored[for_each_group, order] = array
     return restored
+
+
+def nth_true(mask: Array, ranks: Array) -> Array:
+    """The positions of the True values with these `ranks`, counted from 0, in a flat `mask`."""
+    if isinstance(mask, np.ndarray):
+        return np.flatnonzero(mask).take(ranks)
+    # Listing them would wait for the device, to learn how many there are.
+    xp = namespace(mask)
+    return xp.searchsorted(xp.cumulative_sum(xp.astype(mask, xp.int64)), ranks, side="right")
 
 
 def search(ordered: Array, values: Array, side: Any = "left") -> Array:
@@ -118,6 +138,12 @@ def search(ordered: Array, values: Array, side: Any = "left") -> Array:
     if xp is np and values.shape[1] >= 16:
         return np.stack([row.searchsorted(some, side) for row, some in zip(ordered, values, strict=True)])
     return xpx.searchsorted(ordered, values, side=side, xp=xp)
+
+
+def dot(left: Array, right: Array) -> Array:
+    """Sum the products along the last axis."""
+    # CuPy's vecdot is a batch of tiny matrix products, and several times slower.
+    return (left * right).sum(axis=-1) if is_cupy(left) else namespace(left).vecdot(left, right)
 
 
 def differences(rows: Array, targets: Array) -> Array:
@@ -134,5 +160,7 @@ def matmul_into(out: Array, index: tuple[Any, ...], left: Array, right: Array) -
     """Set ``out[index] = left @ right``."""
     if isinstance(out, np.ndarray):
         np.matmul(left, right, out=out[index])
+    elif is_cupy(out):
+        blas.matmul(left, right, out[index])
     else:
         out[index] = left @ right

@@ -1,138 +1,132 @@
-"""Choosing the device that runs a job, and what the job may use there."""
+"""Choosing the device that runs a job."""
 
 import logging
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
 
-from .._config import MIB, settings
-from .arrays import Array, Namespace, namespace, to_host
-from .threads import Item, Result, map_threads, thread_limit
+from .._config import LEAST_MEMORY, MIB, settings
+from .arrays import Array, is_cupy, namespace
+from .cuda import free_memory, native, requested_gpu, why_no_gpu
+from .place import Place
+from .threads import thread_limit
+
+__all__ = ["DeviceChoice", "Place", "place_for", "which_device", "why_no_gpu"]
 
 log = logging.getLogger("gpusmooth")
 
+PIN = "GPUSMOOTH_DEVICE"
 HOST_MEMORY = 256 * MIB
-# Starting CUDA takes about this long, so shorter jobs cannot gain.
-GPU_START_SECONDS = 0.3
-# A cautious rate for copies between pageable host memory and a GPU.
-TRANSFER_BYTES_PER_SECOND = 5e9
-# A cautious guess at how many cores a GPU is worth, running the same array code.
-GPU_CORES = 50
-# Below this much work, starting threads costs more than they save.
-THREAD_START_SECONDS = 1e-3
+# Importing CuPy and starting CUDA take about this long, once in a process.
+GPU_START_SECONDS = 1.0
+# After that, what any call on a GPU costs.
+GPU_CALL_SECONDS = 0.01
+TRANSFER_BYTES_PER_SECOND = 10e9
+
+_only_asking = ContextVar("gpusmooth_only_asking", default=False)
 
 
-@dataclass(frozen=True)
-class Place:
-    """An array library and device, with the bytes and threads that a job may use."""
+class DeviceChoice(NamedTuple):
+    """Where a call runs, such as ``"cpu"`` or ``"cuda:0"``, and why."""
 
-    xp: Namespace
-    device: Any
-    memory: int
-    threads: int = 1
-
-    @property
-    def on_host(self) -> bool:
-        """Whether values can be inspected without waiting for a device."""
-        return self.xp is np
-
-    def put(self, array: Array) -> Array:
-        if namespace(array) is not self.xp:
-            array = to_host(array)
-        return array if self.on_host else self.xp.asarray(array, device=self.device)
-
-    def batch(self, bytes_each: float, in_cache: float) -> int:
-        """How many items one thread takes at once: within its memory and, on the host, `in_cache`."""
-        fitting = self.memory / self.threads / bytes_each
-        return max(1, int(min(fitting, in_cache) if self.on_host else fitting))
-
-    def for_work(self, seconds: float) -> "Place":
-        """This place with as many threads as work of that many `seconds` on one core can use."""
-        return (
-            replace(self, threads=thread_limit()) if self.on_host and seconds > THREAD_START_SECONDS else self
-        )
-
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        return map_threads(work, items, self.threads)
+    device: str
+    reason: str
 
 
-@cache
-def why_no_gpu() -> str | None:
-    """The reason that CuPy cannot be used, or None if it can."""
+class _Answer(BaseException):
+    """Ends a call as soon as it has chosen its device."""
+
+
+def which_device(function: Callable[..., Any] | None = None, /, *args: Any, **kwargs: Any) -> DeviceChoice:
+    """Say where ``function(*args, **kwargs)`` would run and why, without running it.
+
+    Parameters
+    ----------
+    function : one of this package's functions, optional
+        Without it, the answer is for a host array in a job long enough to repay any transfer.
+    *args, **kwargs
+        The arguments of the call.
+
+    Returns
+    -------
+    DeviceChoice
+        A named tuple of two strings, `device` and `reason`.
+
+    Examples
+    --------
+    >>> import gpusmooth as gs
+    >>> which_device(gs.loess, range(20), range(20), device="cpu")
+    DeviceChoice(device='cpu', reason="device='cpu'")
+    """
+    token = _only_asking.set(True)
     try:
-        import cupy
-
-        # Importing succeeds without a driver, and counting devices without NVRTC.
-        if not cupy.cuda.is_available():
-            return "CuPy found no CUDA device"
-        cupy.arange(2).sum().item()
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    return None
-
-
-def _requested_gpu(device: str) -> Any:
-    if (reason := why_no_gpu()) is not None:
-        raise RuntimeError(
-            f"device={device!r} needs CuPy and a working GPU ({reason}). "
-            "Install the cuda12 or cuda13 extra, or pass device='auto'"
-        )
-    import cupy
-
-    number = device.partition(":")[2]
-    count = cupy.cuda.runtime.getDeviceCount()
-    if number and int(number) >= count:
-        raise RuntimeError(f"device={device!r} does not exist: {count} found, numbered from 0")
-    return cupy.cuda.Device(int(number) if number else None)
+        if function is None:
+            place_for(np.empty(0), "auto", np.inf, 0.0).__enter__()
+        else:
+            function(*args, **kwargs)
+    except _Answer as answer:
+        return DeviceChoice(*answer.args)
+    finally:
+        _only_asking.reset(token)
+    raise ValueError(f"{function!r} chose no device: it is lazy for this input, or not a gpusmooth function")
 
 
-def _can_compute_in(xp: Namespace, y: Array) -> bool:
-    """The pipeline needs float64 and assignment, which JAX and Apple GPUs lack."""
-    if compat.is_jax_namespace(xp) or compat.is_lazy_array(y):
-        return False
-    return "float64" in xp.__array_namespace_info__().dtypes(device=compat.device(y))
+def _checked(device: Any, name: str) -> str:
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise ValueError(f"{name} must be 'auto', 'cpu', 'cuda' or like 'cuda:1'; got {device!r}")
+    return device
 
 
-def _gpu_for(y: Array, device: str, cpu_seconds: float, generic_seconds: float) -> tuple[Any, str]:
+def _gpu_for(y: Array, device: str, cpu_seconds: float, gpu_seconds: float) -> tuple[Any, str]:
     """The CuPy device to use, or None, and why."""
-    on_host = isinstance(y, np.ndarray)
-    if not on_host and compat.is_cupy_array(y) and device in ("auto", "cuda"):
+    asker = f"device={_checked(device, 'device')!r}"
+    if is_cupy(y) and device in ("auto", "cuda"):
         return y.device, "y is there"
+    if device == "auto":
+        if not isinstance(y, np.ndarray):
+            return None, "y is an array of another library"
+        device = _checked(os.environ.get(PIN) or "auto", PIN)
+        asker = f"{PIN}={device}"
     if device != "auto":
-        return None if device == "cpu" else _requested_gpu(device), f"device={device!r}"
-    if not on_host:
-        return None, "y is an array of another library"
-    gpu_seconds = GPU_START_SECONDS + 2 * y.nbytes / TRANSFER_BYTES_PER_SECOND + generic_seconds / GPU_CORES
+        return None if device == "cpu" else requested_gpu(device, asker), asker
+    started = why_no_gpu.cache_info().currsize
+    gpu_seconds += GPU_CALL_SECONDS if started else GPU_START_SECONDS
+    gpu_seconds += 2 * y.nbytes / TRANSFER_BYTES_PER_SECOND
     if cpu_seconds < gpu_seconds or cpu_seconds / thread_limit() < gpu_seconds:
         return None, "a GPU would not finish this job sooner"
     if (reason := why_no_gpu()) is not None:
         return None, reason
-    return _requested_gpu("cuda"), "the job repays the transfer"
+    return requested_gpu("cuda", asker), "the job repays the transfer"
+
+
+def _has_float64(y: Array) -> bool:
+    return "float64" in namespace(y).__array_namespace_info__().dtypes(device=compat.device(y))
 
 
 @contextmanager
-def place_for(y: Array, device: str, cpu_seconds: float, generic_seconds: float) -> Iterator[Place]:
-    """Choose where to smooth `y`, given rough times on one core for the best engine and for array code."""
-    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or like 'cuda:1'; got {device!r}")
-    xp, memory = namespace(y), settings.get().memory
-    gpu, reason = _gpu_for(y, device, cpu_seconds, generic_seconds)
+def place_for(y: Array, device: str, cpu_seconds: float, gpu_seconds: float) -> Iterator[Place]:
+    """Choose where to smooth `y`, given rough times on one core and on a GPU."""
+    y, memory = native(y), settings.get().memory
+    xp = namespace(y)
+    gpu, reason = _gpu_for(y, device, cpu_seconds, gpu_seconds)
     # Empty windows are meant to give 0/0, and weights that are then discarded may overflow.
     with np.errstate(all="ignore"), nullcontext() if gpu is None else gpu:
         if gpu is not None:
-            import cupy
+            import array_api_compat.cupy as cupy
 
-            free = gpu.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
-            place = Place(namespace(cupy.empty(0)), gpu, memory or free // 2)
-        elif xp is not np and device == "auto" and _can_compute_in(xp, y):
+            place = Place(cupy, gpu, memory or max(free_memory(gpu) // 2, LEAST_MEMORY))
+        elif xp is not np and device == "auto" and not compat.is_lazy_array(y) and _has_float64(y):
             place = Place(xp, compat.device(y), memory or HOST_MEMORY)
         else:
             place = Place(np, "cpu", memory or HOST_MEMORY)
-        log.info("running on %s with %s (%s)", place.device, place.xp.__name__, reason)
+        name = str(place.device) if gpu is None else f"cuda:{gpu.id}"
+        if _only_asking.get():
+            raise _Answer(name, reason)
+        log.info("running on %s with %s (%s)", name, place.xp.__name__.split(".")[-1], reason)
         yield place

@@ -1,9 +1,9 @@
-"""Fitting wide windows on the stand-ins of a `Digest`."""
+"""Fitting wide windows on the stand-ins of a digest."""
 
 import math
 from typing import Any
 
-from .digest import LEAF, POINTS, STAND_INS
+from .digest import CENTRE, FILLED, LEAF, OFFSETS, RADIUS, STAND_INS, SUMMARY, VALUES, WEIGHTS
 from .window import GAUSSIAN, UNSIGNED, fit_target
 
 
@@ -15,24 +15,34 @@ def is_smooth(distance: Any, radius: Any, nearest: Any, scale: Any, reach: Any) 
     return distance >= radius and distance + 3.0 * radius <= reach
 
 
-def largest_run(runs: Any, row: Any, high: Any, at: Any, window: Any) -> Any:
-    """The entry and length of the longest usable run from `row`; length 0 if there is none."""
-    found = 0
-    length = 0
-    for level in range(runs.starts.size):
-        size = LEAF << level
-        if row & (size - 1) or row + size > high:
+def largest_run(
+    runs: Any, rows: Any, row: Any, high: Any, at: Any, nearest: Any, scale: Any, reach: Any
+) -> Any:
+    """The entry and length of the longest usable run from `row`, in the digest of that many `rows`.
+
+    If there is none, the entry is −1 and the length leads to the next leaf.
+    """
+    found = -1
+    length = min(LEAF - (row & (LEAF - 1)), high - row)
+    first = 0
+    level = 0
+    while (row & ((LEAF << level) - 1)) == 0 and row + (LEAF << level) <= high:
+        run = first + (row >> level) // LEAF
+        summary = runs[run][SUMMARY]
+        if not is_smooth(abs(summary[CENTRE] - at), summary[RADIUS], nearest, scale, reach):
             break
-        run = runs.starts[level] + (row >> level) // LEAF
-        if not is_smooth(abs(runs.centres[run] - at), runs.radii[run], *window):
-            break
-        if runs.filled[run]:
+        if summary[FILLED]:
             found = run
-            length = size
+            length = LEAF << level
+        first += (rows >> level) // LEAF
+        level += 1
     return found, length
 
 
-def cover(x: Any, y: Any, w: Any, runs: Any, room: Any, row: Any, high: Any, at: Any, window: Any) -> Any:
+def cover(
+    x: Any, y: Any, w: Any, runs: Any, room: Any, row: Any, high: Any,
+    at: Any, nearest: Any, scale: Any, reach: Any,
+) -> Any:  # fmt: skip
     """Fill `room` with a window's stand-ins and leftover rows, x counted from the target.
 
     Return how many, or 0 if they do not fit.
@@ -41,17 +51,17 @@ def cover(x: Any, y: Any, w: Any, runs: Any, room: Any, row: Any, high: Any, at:
     while row < high:
         if used + LEAF > room.shape[1]:
             return 0
-        run, length = largest_run(runs, row, high, at, window)
-        if length:
-            offset = runs.centres[run] - at
+        run, length = largest_run(runs, len(x), row, high, at, nearest, scale, reach)
+        if run >= 0:
+            entry = UNSIGNED(run)
+            offset = runs[entry, SUMMARY, CENTRE] - at
             for k in range(STAND_INS):
                 i = UNSIGNED(used + k)
-                room[0, i] = offset + runs.radii[run] * POINTS[k]
-                room[1, i] = runs.values[run, k]
-                room[2, i] = runs.weights[run, k]
+                room[0, i] = offset + runs[entry, OFFSETS, k]
+                room[1, i] = runs[entry, VALUES, k]
+                room[2, i] = runs[entry, WEIGHTS, k]
             used += STAND_INS
         else:
-            length = min(LEAF - row % LEAF, high - row)
             for k in range(length):
                 i = UNSIGNED(used + k)
                 j = UNSIGNED(row + k)
@@ -68,7 +78,7 @@ def fit_stand_ins(
     at: Any, nearest: Any, scale: Any, reach: Any, blur: Any,
 ) -> Any:  # fmt: skip
     """The value and slope of one fit; NaN if `room` overflows or the window has no weight."""
-    used = cover(x, y, w, runs, room, low, high, at, (nearest, scale, reach))
+    used = cover(x, y, w, runs, room, low, high, at, nearest, scale, reach)
     if used == 0:
         return math.nan, math.nan
     return fit_target(room[0], room[1], room[2], room[2], 0, used, 0.0, nearest, scale, reach, blur)

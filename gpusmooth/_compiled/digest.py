@@ -6,11 +6,9 @@ polynomial of degree at most 13, exactly or to rounding. So a window can be cove
 dozen runs from a binary tree, and fitted on their stand-ins.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from .._backend.arrays import Array, slices
+from .._backend.arrays import Array, beside, dot, namespace, slices
 from .._core.solve import PIVOT_SHARE, Factors, pairs
 
 LEAF = 64
@@ -20,60 +18,68 @@ _ANGLES = np.pi * (np.arange(STAND_INS)[::-1] + 0.5) / STAND_INS
 POINTS = np.cos(_ANGLES)
 _TO_POINTS = np.cos(np.outer(np.arange(STAND_INS), _ANGLES)) * 2 / STAND_INS
 _TO_POINTS[0] /= 2
-LEAVES_IN_CACHE = 512
+CELLS_IN_CACHE = 2**15
+
+# The rows of a run's entry. Stand-ins lie at these offsets from its centre, and some weights are negative.
+SUMMARY, OFFSETS, VALUES, WEIGHTS = range(4)
+# FILLED is 0 if a polynomial could be small on the rows but large between them.
+CENTRE, RADIUS, FILLED = range(3)
 
 
-class Digest(NamedTuple):
-    """One entry per run, level after level. Those of level k have LEAF·2ᵏ rows."""
+def digest(x: Array, y: Array, w: Array) -> Array:
+    """Digest (g, n) sorted rows of NumPy or CuPy, at least LEAF each, into (g, runs, 4, STAND_INS).
 
-    starts: Array  # (levels,): where each level's entries start
-    centres: Array
-    radii: Array
-    weights: Array  # (runs, STAND_INS), at centre + radius·POINTS; some are negative
-    values: Array  # (runs, STAND_INS)
-    filled: Array  # False if a polynomial could be small on the rows but large between them
-
-
-def digest(x: Array, y: Array, w: Array) -> Digest:
-    """Digest sorted rows, at least LEAF of them."""
-    levels: list[tuple[Array, ...]] = []
-    while runs := len(x) // (size := LEAF << len(levels)):
-        first, last = x[: runs * size : size], x[size - 1 :: size]
-        centres, radii = 0.5 * first + 0.5 * last, 0.5 * (last - first)
-        parts = []
-        for part in slices(runs, LEAVES_IN_CACHE):
-            if levels:
-                inner, reach, weights, products, _ = (a[2 * part.start : 2 * part.stop] for a in levels[-1])
-                offsets = (inner - np.repeat(centres[part], 2))[:, None] + reach[:, None] * POINTS
+    The entries follow level after level, and those of level k have LEAF·2ᵏ rows.
+    """
+    xp, (groups, rows) = namespace(y), y.shape
+    counts = [rows // (LEAF << level) for level in range((rows // LEAF).bit_length())]
+    entries, first = xp.zeros((groups, sum(counts), 4, STAND_INS)), 0
+    points, to_points = beside(POINTS, y), beside(_TO_POINTS, y)
+    for level, count in enumerate(counts):
+        runs, size = entries[:, first : first + count], LEAF << level
+        low, high = x[:, : count * size : size, None], x[:, size - 1 :: size, None]
+        centres, radii = 0.5 * low + 0.5 * high, 0.5 * (high - low)
+        runs[..., SUMMARY, :FILLED], runs[..., OFFSETS, :] = (
+            xp.concat([centres, radii], axis=-1),
+            radii * points,
+        )
+        for part in slices(count, CELLS_IN_CACHE // LEAF if xp is np else count):
+            if level:
+                start = first - counts[level - 1]
+                inner = entries[:, start + 2 * part.start : start + 2 * part.stop]
+                inner = inner.reshape(groups, -1, 2, 4, STAND_INS)
+                offsets = (inner[..., SUMMARY, CENTRE] - centres[:, part])[..., None] + inner[..., OFFSETS, :]
+                weights, products = inner[..., WEIGHTS, :], inner[..., VALUES, :]
             else:
-                rows = slice(part.start * LEAF, part.stop * LEAF)
-                offsets, weights, products = (
-                    x[rows] - np.repeat(centres[part], LEAF),
-                    w[rows],
-                    w[rows] * y[rows],
-                )
-            shape = (part.stop - part.start, -1)
-            parts.append(_stand_ins(radii[part], *(a.reshape(shape) for a in (offsets, weights, products))))
-        levels.append((centres, radii, *map(np.concatenate, zip(*parts, strict=True))))
-    starts = np.cumsum([0, *(len(level[0]) for level in levels[:-1])])
-    centres, radii, weights, products, filled = map(np.concatenate, zip(*levels, strict=True))
-    # A stand-in may happen to have no weight and yet a share of the weighted values.
-    weights[(weights == 0) & (products != 0)] = 1e-100
-    return Digest(starts, centres, radii, weights, np.where(weights != 0, products / weights, 0.0), filled)
+                offsets, weights, products = (a[:, part.start * LEAF : part.stop * LEAF] for a in (x, w, y))
+                offsets, products = offsets.reshape(len(x), -1, LEAF) - centres[:, part], weights * products
+            shape = (part.stop - part.start, 2 * STAND_INS if level else LEAF)
+            t = offsets.reshape(-1, *shape) * xp.where(radii[:, part] > 0, 1.0 / radii[:, part], 0.0)
+            masses = xp.stack(xp.broadcast_arrays(*(a.reshape(-1, *shape) for a in (weights, products))))
+            runs[:, part, WEIGHTS], runs[:, part, VALUES] = _chebyshev_sums(t, masses) @ to_points
+        first += count
 
-
-def _stand_ins(radii: Array, offsets: Array, weights: Array, products: Array) -> tuple[Array, Array, Array]:
-    t = offsets * np.where(radii > 0, 1.0 / radii, 0.0)[:, None]
-    sums = np.empty((2, len(t), STAND_INS))
-    previous, current = t, np.ones_like(t)
-    for k in range(STAND_INS):
-        sums[0, :, k], sums[1, :, k] = np.vecdot(current, weights), np.vecdot(current, products)
-        previous, current = current, 2.0 * t * current - previous
-    at_points, products_at_points = sums @ _TO_POINTS
-    moments = (at_points @ np.vander(POINTS, 5, increasing=True)).T
-    least = np.min(Factors([moments[i + j] for i, j in pairs(3)], 3).pivots, axis=0)
-    return (
-        at_points,
-        products_at_points,
-        (least > PIVOT_SHARE * moments[0]) | (radii == 0) | (moments[0] == 0),
+    weights, products = entries[..., WEIGHTS, :], entries[..., VALUES, :]
+    moments = xp.moveaxis(weights @ beside(np.vander(POINTS, 5, increasing=True), y), -1, 0)
+    least = xp.min(xp.stack(Factors([moments[i + j] for i, j in pairs(3)], 3).pivots), axis=0)
+    entries[..., SUMMARY, FILLED] = (
+        (least > PIVOT_SHARE * moments[0]) | (entries[..., SUMMARY, RADIUS] == 0) | (moments[0] == 0)
     )
+    # A stand-in may happen to have no weight and yet a share of the weighted values.
+    weights[...] = xp.where((weights == 0) & (products != 0), 1e-100, weights)
+    products[...] = xp.where(weights != 0, products / weights, 0.0)
+    return entries
+
+
+def _chebyshev_sums(t: Array, masses: Array) -> Array:
+    """The sums of `masses` times each Chebyshev polynomial of t, along the last axis."""
+    xp = namespace(t)
+    if xp is not np:
+        # A GPU has cosines to spare, and would wait for each step of the recurrence to be launched.
+        angles = xp.acos(t.clip(-1.0, 1.0))[..., None, :] * xp.arange(STAND_INS)[:, None]
+        return dot(xp.cos(angles, out=angles), masses[..., None, :])
+    sums, previous, current = [], t, np.ones_like(t)
+    for _ in range(STAND_INS):
+        sums.append(dot(current, masses))
+        previous, current = current, 2.0 * t * current - previous
+    return np.stack(sums, axis=-1)

@@ -32,11 +32,7 @@ class CompiledEngine:
     def __init__(self, job: Job) -> None:
         self._job = job
         sample, method = job.sample, job.method
-        width = (
-            sample.stretch(method)
-            if method.bandwidth is None
-            else np.full(len(sample.count), method.bandwidth)
-        )
+        width = sample.widths(method)
         self._x, self._at = _input(sample.x[0]), _input(job.at[0])
         self._sizes = _input(sample.count, np.int64), _input(sample.neighbors, np.int64), _input(width)
         self._running = (
@@ -72,7 +68,7 @@ class CompiledEngine:
             sizes = [size[feature] for size in self._sizes]
             if not weighted:
                 w = prior = _input(np.ones(len(x)))
-            runs = digest(x[: sizes[0]], y, w)
+            runs = digest(x[None], y[None], w[None])[0]
             fit_covered = loops(variant._replace(weighted=True))["fit_covered"]  # stand-ins have weights
             arguments = (*sizes, at, *(output[feature] for output in outputs))
             job.place.map(

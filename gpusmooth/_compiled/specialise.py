@@ -1,12 +1,12 @@
 """Binding the scalar loops to one method, for any compiler of Python functions."""
 
-from collections.abc import Callable
-from types import FunctionType
+from collections.abc import Callable, Sequence
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from .._core.kernels import Kernel, uniform, window_rule
 from .._core.running import taylor_table
-from . import cover, sweep, walk, window
+from . import window
 
 
 class Variant(NamedTuple):
@@ -19,10 +19,13 @@ class Variant(NamedTuple):
     running: bool
 
 
-def specialise(variant: Variant, jit: Callable[[Any], Any], hypot: Any, **provided: Any) -> dict[str, Any]:
+def specialise(
+    variant: Variant, modules: Sequence[ModuleType], jit: Callable[[Any], Any], hypot: Any, **provided: Any
+) -> dict[str, Any]:
     """Return every loop by name, copied with its module's placeholders bound, and passed through `jit`.
 
-    `provided` binds the names that each compiler spells in its own way.
+    Each of `modules` imports only from those before it. `provided` binds the names that each compiler
+    spells in its own way.
     """
     kernel = variant.kernel
     bound = {
@@ -38,7 +41,7 @@ def specialise(variant: Variant, jit: Callable[[Any], Any], hypot: Any, **provid
         **provided,
     }
     compiled: dict[str, Any] = dict(bound)
-    for module in (window, sweep, cover, walk):  # each imports only from those before it
+    for module in modules:
         names = {**vars(module), **bound}
         for name, function in vars(module).items():
             if isinstance(function, FunctionType):

@@ -149,7 +149,8 @@ def fit_carefully(
 ) -> Any:
     """Orthogonalise the terms over the rows and drop the unidentified, as `_core.basis` does.
 
-    Each sweep sums what the previous one left over. Return the value and the slope.
+    Each sweep sums what the previous one left over. Return the value, the slope and the arguments
+    of `influence`. An empty window gives NaN.
     """
     origin = x[UNSIGNED(low)]
     extent = x[UNSIGNED(high - 1)] - origin
@@ -163,6 +164,8 @@ def fit_carefully(
     square = 0.0
     lean = 0.0
     varies = False
+    linear = 0.0  # the inverse sums of squares of the terms that are kept
+    quadratic = 0.0
     for sweep in range(2 * DEGREE + 1):
         total = 0.0
         sum_v = 0.0
@@ -193,7 +196,10 @@ def fit_carefully(
                 sum_v4 += weight * v * v * v * v
                 sum_rp += residual * p
         if total <= 0.0:
-            return math.nan, math.nan
+            total = math.nan
+            level = math.nan
+            slope = math.nan
+            break
         level += sum_r / total
         if sweep == 0:
             mean = sum_v / total
@@ -204,15 +210,28 @@ def fit_carefully(
                 floor = SPREAD_SHARE * abs((at - origin) * unit - mean) + blur * unit
                 varies = sum_vv > total * floor * floor
             if varies:
-                slope += sum_rv / sum_vv
+                linear = 1.0 / sum_vv
+                slope += sum_rv * linear
                 if sweep == 4 and sum_pp > IDENTIFIED_SHARE * sum_v4:
-                    curve = sum_rp / sum_pp
-                elif DEGREE == 2:
+                    quadratic = 1.0 / sum_pp
+                    curve = sum_rp * quadratic
+                elif DEGREE == 2 and sweep < 4:
                     square += sum_p / total
                     lean += sum_pv / sum_vv
     v = centred((at - origin) * unit, mean, rest)
-    value = level + slope * v + curve * (v * v - square - lean * v)
-    return value, (slope + curve * (2.0 * v - lean)) * unit
+    p = v * v - square - lean * v
+    value = level + slope * v + curve * p
+    slope = (slope + curve * (2.0 * v - lean)) * unit
+    return value, slope, origin, unit, mean, rest, square, lean, 1.0 / total, linear * v, quadratic * p
+
+
+def influence(
+    position: Any, origin: Any, unit: Any, mean: Any, rest: Any, square: Any, lean: Any,
+    constant: Any, linear: Any, quadratic: Any,
+) -> Any:  # fmt: skip
+    """How much a row of weight 1 at `position` counts in the value that `fit_carefully` gave."""
+    v = centred((position - origin) * unit, mean, rest)
+    return constant + linear * v + quadratic * (v * v - square - lean * v)
 
 
 def centred(t: Any, mean: Any, rest: Any) -> Any:
@@ -233,5 +252,6 @@ def fit_target(
     if value != value:
         # A window that the robust weights empty is fitted without them.
         weights = w if m0 > 0.0 else prior
-        value, slope = fit_carefully(x, y, weights, low, high, at, nearest, scale, reach, blur)
+        fit = fit_carefully(x, y, weights, low, high, at, nearest, scale, reach, blur)
+        value, slope = fit[0], fit[1]
     return value, slope

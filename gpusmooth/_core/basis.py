@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
-from .._backend.arrays import Array, empty, namespace
+from .._backend.arrays import Array, dot, empty, namespace
 
 # A term is dropped if the lower ones leave less than this share of its sum of squares.
 IDENTIFIED_SHARE = 1e-14
@@ -60,7 +60,7 @@ def orthonormal_basis(
     weights = weights / xp.sum(weights, axis=-1, keepdims=True)
 
     def mean(values: Array) -> Array:
-        return xp.vecdot(weights, values)[..., None]
+        return dot(weights, values)[..., None]
 
     at_rows, at_target, unit = [], [], xp.ones_like(blur)
     for offset in offsets if degree else ():

@@ -21,6 +21,7 @@ class Job:
     passes: int = 1  # how often each of them will
     slopes: bool = False
     own_weights: bool = False  # whether the columns will differ in prior or robust weights
+    share: float = 0.0  # of the rows in a typical window, if known
 
 
 class Fit(NamedTuple):

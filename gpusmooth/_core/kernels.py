@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._backend.arrays import Array, namespace
+from .._backend.arrays import Array, Namespace
+from .._backend.cuda import elementwise
 from .._widths import FWHM_PER_SIGMA
 
 # exp(-u²/2) is below float64's precision from this u² on.
@@ -94,8 +95,22 @@ def window_rule(kernel: Kernel, adaptive: bool, where: Any, hypot: Any) -> Calla
     return window
 
 
+def window_shapes(kernel: Kernel, adaptive: bool, h: Array, nearest: Array, size: Array) -> tuple[Array, ...]:
+    """The window rule, for arrays."""
+    return tuple(elementwise(_windows, (kernel, adaptive), h, nearest, size))
+
+
+def _windows(xp: Namespace, kernel: Kernel, adaptive: bool, h: Array, nearest: Array, size: Array) -> Any:
+    return window_rule(kernel, adaptive, xp.where, xp.hypot)(h, nearest, size)
+
+
 def kernel_weights(kernel: Kernel, distance: Array, nearest: Array, scale: Array, reach: Array) -> Array:
-    xp = namespace(distance)
+    return elementwise(_weights, (kernel,), distance, nearest, scale, reach)
+
+
+def _weights(
+    xp: Namespace, kernel: Kernel, distance: Array, nearest: Array, scale: Array, reach: Array
+) -> Array:
     if kernel.profile is None:
         weights = xp.exp(gaussian_exponent(distance, nearest, scale))
     else:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._backend.arrays import ALL, Array, Runs, namespace, pick, positions, search, slices, to_host
-from .kernels import window_rule
+from .kernels import window_shapes
 from .method import Method
 from .sample import Sample
 from .tile import Tile, TileSize, Windows
@@ -27,8 +27,7 @@ def line_windows(sample: Sample, at: Array, method: Method, at_rows: bool = Fals
         above = xp.minimum(search(x, at), x.shape[1] - 1)
         below = xp.maximum(above - 1, 0)
         nearest = xp.minimum(xp.abs(pick(x, above) - at), xp.abs(pick(x, below) - at))
-    window = window_rule(method.kernel, method.adaptive, xp.where, xp.hypot)
-    return Windows(nearest, *window(h, nearest, xp.abs(at)))
+    return Windows(nearest, *window_shapes(method.kernel, method.adaptive, h, nearest, xp.abs(at)))
 
 
 def _neighbor_distance(sample: Sample, at: Array) -> Array:
@@ -49,14 +48,18 @@ def line_tiles(sample: Sample, at: Array, windows: Windows, size: TileSize) -> l
     """Cut sorted targets into tiles, each with the band of rows that its windows cover."""
     xp, (x,) = namespace(at), sample.x
     (groups, rows), targets = x.shape, at.shape[1]
-    if groups * rows * targets <= min(size.overhead, size.pairs) or rows <= SHORT_ROWS:
+    # Finding the bands means waiting for a device, which only a large geometry repays.
+    small = rows * targets * (groups if size.on_host else 1) <= size.overhead
+    if (small and (groups * rows * targets <= size.pairs or not size.on_host)) or rows <= SHORT_ROWS:
         return [Tile(part, ALL) for part in slices(targets, size.pairs // (groups * rows))]
 
     # Longer tiles have fewer fixed costs, but more of their band lies outside each window.
     step = math.sqrt(size.overhead * targets / (groups * rows))
-    if groups == 1:
+    if not size.on_host:
+        step = size.targets * max(round(step / size.targets), 1)
+    elif groups == 1:
         # A tile an eighth of a window long wastes little.
-        typical = float(to_host(xp.mean(windows.reach) / (at[0, -1] - at[0, 0])))
+        typical = float(windows.reach.mean() / (at[0, -1] - at[0, 0]))
         step = max(step, size.targets, min(0.25 * typical * targets, 8 * size.targets))
     step = min(8 * math.ceil(step / 8), targets)
     count = -(-targets // step)

@@ -94,18 +94,18 @@ def _from_moments(tile: Weighted, degree: int, slopes: bool, y: Array | None) ->
 
 
 def moment_matrices(tile: Weighted, degree: int, slopes: bool) -> tuple[Array, Array]:
-    """For one geometry whose columns differ in weights: (entries, t, r) matrices, and the readouts.
+    """For columns that differ in weights: (entries, g, t, r) matrices, and the readouts.
 
     Their products with the weights are the Gram entries, in the order of `solve.pairs`. The first
     of them, one per term, give the right-hand sides when multiplied by weights times y.
-    The readouts have shape (outputs, terms, t, 1).
+    The readouts have shape (outputs, terms, g, t).
     """
     basis = _basis(tile, degree, slopes)
-    xp, weighted = namespace(basis.terms), basis.weighted[:, 0, ...]
+    xp, weighted = namespace(basis.terms), basis.weighted
     columns = [weighted]
     for j, kept in enumerate(basis.kept, start=1):
         column = weighted[j:, ...] * basis.terms[j, ...]
         # A dropped term keeps a harmless diagonal entry, and its coefficient comes out as 0.
-        column[0, ...] = xp.where(kept[0, ...], column[0, ...], weighted[0, ...])
+        column[0, ...] = xp.where(kept, column[0, ...], weighted[0, ...])
         columns.append(column)
-    return xp.concat(columns), xp.permute_dims(basis.readouts, (2, 3, 1, 0))
+    return xp.concat(columns), xp.permute_dims(basis.readouts, (2, 3, 0, 1))

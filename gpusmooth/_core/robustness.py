@@ -3,7 +3,8 @@
 import array_api_extra as xpx
 import numpy as np
 
-from .._backend.arrays import Array, namespace
+from .._backend.arrays import Array, Namespace, dot, namespace
+from .._backend.cuda import compiles, elementwise
 from .sample import Sample
 
 MEDIANS = 6.0
@@ -18,13 +19,22 @@ def rounding_level(sample: Sample, centred: Array, centre: Array, precision: flo
     return ARITHMETIC_SHARE * _mean(sample, xp.abs(centred)) + 4 * precision * xp.abs(centre)
 
 
-def robust_weights(sample: Sample, residuals: Array, rounding: Array) -> Array:
-    """Weights for (g, n, k) residuals."""
-    xp = namespace(residuals)
-    size = xp.abs(residuals)
+def robust_weights(sample: Sample, y: Array, fit: Array, rounding: Array) -> Array:
+    """Weights for the residuals of a (g, n, k) `fit`, which is overwritten."""
+    xp = namespace(y)
+    size = elementwise(_residual_size, (), fit, y)
     cutoff = xp.maximum(MEDIANS * _median(sample, size), MEAN_SHARE * _mean(sample, size))
     cutoff = xp.maximum(cutoff, rounding)
-    size *= xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
+    return elementwise(_bisquare, (), size, xp.where(cutoff > 0, 1.0 / cutoff, 0.0))
+
+
+def _residual_size(xp: Namespace, fit: Array, y: Array) -> Array:
+    fit -= y
+    return xp.abs(fit)
+
+
+def _bisquare(xp: Namespace, size: Array, scale: Array) -> Array:
+    size *= scale
     size *= size
     weights = xp.maximum(1.0 - size, 0.0)
     weights *= weights
@@ -35,17 +45,20 @@ def _mean(sample: Sample, size: Array) -> Array:
     xp = namespace(size)
     if sample.real is None:
         return xp.mean(size, axis=1, keepdims=True)
-    total = xp.vecdot(size[..., 0], xp.astype(sample.real, size.dtype))[:, None]
+    total = dot(size[..., 0], xp.astype(sample.real, size.dtype))[:, None]
     return (total / sample.column(sample.count.astype(np.float64)))[..., None]
 
 
 def _median(sample: Sample, size: Array) -> Array:
-    xp = namespace(size)
+    xp, (groups, rows, columns) = namespace(size), size.shape
+    if compiles(size):
+        from .._compiled.gpu import medians
+
+        return xp.reshape(medians(xp.reshape(size.mT, (-1, rows)), sample.count), (groups, 1, columns))
     if sample.real is not None:
         ordered = xp.sort(xp.where(sample.real, size[..., 0], xp.inf), axis=1, stable=False)
         middle = sample.row(ordered, (sample.count - 1) // 2) + sample.row(ordered, sample.count // 2)
         return 0.5 * middle[..., None]
-    groups, rows, columns = size.shape
     # Flattening makes each feature contiguous, which selection needs to be fast.
     by_feature = xp.reshape(xp.reshape(size.mT, (-1,)), (groups, columns, rows))
     parted = xpx.partition(by_feature, rows // 2, axis=-1, xp=xp)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._backend.arrays import Array, beside, namespace, pick, positions
+from .._backend.arrays import Array, beside, namespace, nth_true, pick, positions
 from .method import Method
 
 Points: TypeAlias = tuple[Array, ...]  # one (g, n) array per predictor
@@ -38,6 +38,12 @@ class Sample:
         """The (g,) factor from the q-th distance to the kernel's unit."""
         return np.sqrt(np.maximum(self.span, 1.0)) * method.sigma_ratio
 
+    def widths(self, method: Method) -> Array:
+        """For one predictor, the (g,) bandwidths or, if those adapt, their stretch."""
+        return (
+            self.stretch(method) if method.bandwidth is None else np.full(len(self.count), method.bandwidth)
+        )
+
     def bounds(self, predictor: int) -> tuple[Array, Array]:
         x = self.x[predictor]
         if len(self.x) == 1:
@@ -64,8 +70,7 @@ def compact(
     kept = np.maximum(count, 1)
     ends = np.cumsum(kept)[:, None]
     places = xp.minimum(beside(ends - kept[:, None], present) + rank, beside(ends - 1, present))
-    (cells,) = xp.nonzero(xp.reshape(present, (-1,)))
-    order = xp.reshape(xp.take(cells, xp.reshape(places, (-1,))), places.shape)
+    order = xp.reshape(nth_true(xp.reshape(present, (-1,)), xp.reshape(places, (-1,))), places.shape)
     order -= rows * positions(len(count), present)[:, None]
     x = tuple(pick(axis, order) for axis in x)
     weights = None if weights is None else pick(weights, order)

@@ -54,9 +54,8 @@ class Smoother:
         if self._iterations:
             rounding = rounding_level(self._sample, y, centre, precision)
             for _ in range(self._iterations):
-                residuals, _, doubtful = self._at_rows.fit(y, prior, robust)
-                residuals -= y
-                robust = robust_weights(self._sample, residuals, rounding)
+                fit, _, doubtful = self._at_rows.fit(y, prior, robust)
+                robust = robust_weights(self._sample, y, fit, rounding)
                 doubts.append(doubtful)
         values, _, doubtful = self._at_targets.fit(y, prior, robust)
         if centre is not None:

@@ -7,7 +7,7 @@ import array_api_extra as xpx
 import numpy as np
 
 from .._backend.arrays import ALL, Array, namespace, slices
-from .kernels import window_rule
+from .kernels import window_rule, window_shapes
 from .method import Method
 from .sample import Sample
 from .tile import Tile, TileSize, Windows
@@ -35,8 +35,7 @@ def space_windows(sample: Sample, distance: Array, size: Array, method: Method) 
         h = h * sample.column(sample.stretch(method))
     else:
         h = xp.ones_like(nearest)  # the predictors are in units of their bandwidths
-    window = window_rule(method.kernel, method.adaptive, xp.where, xp.hypot)
-    return Windows(nearest, *window(h, nearest, size))
+    return Windows(nearest, *window_shapes(method.kernel, method.adaptive, h, nearest, size))
 
 
 def spatial_order(at: Array) -> Array:

@@ -12,20 +12,21 @@ from .engine import Fit, Job
 from .kernels import kernel_weights
 from .line import line_tiles, line_windows
 from .operators import Weighted, moment_matrices, offsets, operator_rows
-from .solve import Factors, least_pivot, pairs
+from .readout import fit_moments
+from .solve import pairs
 from .space import distances, space_tiles, space_windows, spatial_order
-from .tile import Tile, TileSize, Windows
+from .tile import Tile, TileSize, Windows, stack
 
 PAIRS_IN_CACHE = 2**19
-# Starting a tile costs as much as weighing this many pairs, on the host and on a device.
-HOST_OVERHEAD, DEVICE_OVERHEAD = 20_000, 30_000_000
+# Starting a tile costs as much as weighing this many pairs: on the host, on a device, and in a stack there.
+HOST_OVERHEAD, DEVICE_OVERHEAD, STACKED_OVERHEAD = 20_000, 3_000_000, 120_000
 # Multiplying this many columns by a weight costs as much as working the weight out.
-COLUMNS_PER_WEIGHT = 100
+HOST_COLUMNS, DEVICE_COLUMNS = 100, 10_000
+# A device's matrix products work on targets in multiples of this.
+DEVICE_TARGETS = 64
 # Per tile, for one product and, shorter because each wasted row costs more, for moments.
 FEWEST_TARGETS = {False: 64, True: 24}
 TILES_AT_ONCE = 256
-# A Gaussian is cut relative to its nearest row, so a column that lacks the near rows loses digits.
-LEAST_GAUSSIAN_PIVOT = 1e-2
 
 
 class TiledEngine:
@@ -35,22 +36,25 @@ class TiledEngine:
         sample, method, place = job.sample, job.method, job.place
         (groups, rows), targets = sample.x[0].shape, job.at[0].shape[1]
 
-        overhead: float = HOST_OVERHEAD if place.on_host else DEVICE_OVERHEAD
-        overhead /= 1 + job.columns * job.passes / COLUMNS_PER_WEIGHT
+        stacks = not place.on_host and method.predictors == groups == 1 and job.columns > 1
+        overhead: float = HOST_OVERHEAD if place.on_host else STACKED_OVERHEAD if stacks else DEVICE_OVERHEAD
+        overhead /= 1 + job.columns * job.passes / (HOST_COLUMNS if place.on_host else DEVICE_COLUMNS)
         matrices = len(pairs(method.terms)) if job.own_weights else 0
         # A quarter of the memory each for one tile's temporaries and for what is kept of all tiles.
         bytes_per_pair = 4 * 8 * (6 + 3 * method.predictors + 3 * method.terms + 2 * matrices)
         in_cache = PAIRS_IN_CACHE * max(1, job.columns / 16)
-        self._size = TileSize(
-            place.batch(bytes_per_pair, in_cache), overhead, FEWEST_TARGETS[job.own_weights]
-        )
+        fewest = FEWEST_TARGETS[job.own_weights] if place.on_host else DEVICE_TARGETS
+        self._size = TileSize(place.batch(bytes_per_pair, in_cache), overhead, fewest, place.on_host)
         self._kept: dict[tuple[str, int], Any] = {}
         self._building: dict[tuple[str, int], Lock] = {}
 
         self._plan: Callable[[], Iterator[Tile]]
         if method.predictors == 1:
             self._windows = line_windows(sample, job.at[0], method, job.at is sample.x)
-            self._plan = line_tiles(sample, job.at[0], self._windows, self._size).__iter__
+            tiles = line_tiles(sample, job.at[0], self._windows, self._size)
+            if stacks and len(tiles) > 1:
+                tiles = stack(tiles, rows, self._size.pairs, DEVICE_OVERHEAD)
+            self._plan = tiles.__iter__
         elif groups == 1 and rows * targets > overhead:
             x, at = (np.concatenate([to_host(axis) for axis in points]) for points in (sample.x, job.at))
             order = spatial_order(at)
@@ -66,7 +70,7 @@ class TiledEngine:
 
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
         doubtful = None
-        if prior is None and (robust is None or y.shape[2] == 1):
+        if prior is None and (robust is None or self._job.columns == 1):
             outputs = self._by_operators(y, None if robust is None else robust[..., 0])
         else:
             weights = robust if prior is None else prior if robust is None else prior * robust
@@ -102,19 +106,23 @@ class TiledEngine:
 
     def _weigh(self, tile: Tile) -> Weighted:
         sample, method, xp = self._job.sample, self._job.method, self._job.place.xp
-        x = tuple(pick(axis, tile.rows) for axis in sample.x)
-        at = tuple(axis[:, tile.targets] for axis in self._at)
+        targets, rows = tile.targets, tile.rows
+        if tile.stacked:
+            indexes = tile.target_index(), rows.starts[:, None] + np.arange(rows.width)
+            targets, rows = (beside(index, sample.x[0]) for index in indexes)
+        x = tuple(pick(axis, rows) for axis in sample.x)
+        at = tuple(pick(axis, targets) for axis in self._at)
         if method.predictors == 1:
             distance = xp.abs(offsets(x, at)[0])
-            windows = Windows(*(field[:, tile.targets] for field in self._windows))
+            windows = Windows(*(pick(field, targets) for field in self._windows))
         else:
             distance = distances(offsets(x, at))
             if sample.real is not None:
-                distance = xp.where(pick(sample.real, tile.rows)[:, None, :], distance, xp.inf)
+                distance = xp.where(pick(sample.real, rows)[:, None, :], distance, xp.inf)
             windows = space_windows(sample, distance, distances(at), method)
         weights = kernel_weights(method.kernel, distance, *(field[..., None] for field in windows[:3]))
         return Weighted(
-            weights, x, at, windows, None if sample.weights is None else pick(sample.weights, tile.rows)
+            weights, x, at, windows, None if sample.weights is None else pick(sample.weights, rows)
         )
 
     def _by_operators(self, y: Array, robust: Array | None) -> list[Array]:
@@ -127,10 +135,11 @@ class TiledEngine:
             return [xp.astype(operator, y.dtype, copy=False) for operator in operators]
 
         def multiply(tile: Tile) -> None:
-            band = pick(y, tile.rows)
             operators = self._remembered("operators", tile, build, len(outputs))
-            for output, operator in zip(outputs, operators, strict=True):
-                matmul_into(output, (ALL, tile.targets, ALL), operator, band)
+            for part, within in tile.parts():
+                band = pick(y, part.rows)
+                for output, operator in zip(outputs, operators, strict=True):
+                    matmul_into(output, (ALL, part.targets, ALL), operator[within], band)
 
         def fit_one_column(tile: Tile) -> None:
             weighted = self._remembered("weights", tile, self._weigh, 1)
@@ -142,12 +151,12 @@ class TiledEngine:
             ):
                 output[:, tile.targets, :] = xp.astype(fit, y.dtype, copy=False)
 
-        self._each_tile(fit_one_column if job.columns == 1 or robust is not None else multiply)
+        self._each_tile(fit_one_column if job.columns == 1 else multiply)
         return outputs
 
     def _by_moments(self, y: Array, weights: Array) -> tuple[list[Array], Array | None]:
         """The columns share their windows but not their weights: sum moments by products, then solve."""
-        job, xp, terms = self._job, self._job.place.xp, self._job.method.terms
+        job, terms = self._job, self._job.method.terms
         targets, columns, entries = self._at[0].shape[1], y.shape[2], len(pairs(terms))
         gram, right = empty((entries, targets, columns), y), empty((terms, targets, columns), y)
         factors = empty((1 + job.slopes, terms, targets, 1), y)
@@ -157,27 +166,12 @@ class TiledEngine:
             return moment_matrices(self._weigh(tile), job.method.degree, job.slopes)
 
         def accumulate(tile: Tile) -> None:
-            matrices, factors[:, :, tile.targets, :] = self._remembered("moments", tile, build, entries)
-            index = (ALL, tile.targets, ALL)
-            matmul_into(gram, index, matrices, pick(weights, tile.rows))
-            matmul_into(right, index, matrices[:terms, ...], pick(weighted_y, tile.rows))
+            every_matrix, readouts = self._remembered("moments", tile, build, entries)
+            for part, (group, some, band) in tile.parts():
+                matrices, index = every_matrix[:, group.start or 0, some, band], (ALL, part.targets, ALL)
+                matmul_into(gram, index, matrices, pick(weights, part.rows))
+                matmul_into(right, index, matrices[:terms, ...], pick(weighted_y, part.rows))
+                factors[(ALL, *index)] = readouts[:, :, group.start or 0, some, None]
 
         self._each_tile(accumulate)
-        systems = Factors([gram[i, ...] for i in range(entries)], terms)
-        coefficients = systems.solve([right[i, ...] for i in range(terms)])
-        outputs = []
-        # The constant term adds its coefficient to the value, and nothing to the slope.
-        starts = [coefficients[0], *([xp.zeros_like(coefficients[0])] if job.slopes else [])]
-        for output, readout in zip(starts, xp.unstack(factors), strict=True):
-            for i in range(1, terms):
-                output += coefficients[i] * readout[i, ...]
-            outputs.append(output[None, ...])
-
-        least = 0.0 if job.method.adaptive or job.method.kernel.compact else LEAST_GAUSSIAN_PIVOT
-        # No Gram entry exceeds 1, so large pivots settle it for the whole block.
-        if job.place.on_host and all(p.min() > max(least, least_pivot(1.0, 1.0)) for p in systems.pivots):
-            return outputs, None
-        sound = systems.sound(least)
-        if not job.method.adaptive and job.method.kernel.compact:
-            sound |= ~(gram[0, ...] > 0)  # an empty window is rightly NaN
-        return outputs, ~xp.all(sound, axis=0)
+        return fit_moments(job.method, gram, right, factors)

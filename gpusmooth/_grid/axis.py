@@ -3,15 +3,14 @@
 import math
 from itertools import chain
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-
 from .._backend.arrays import ALL, Array, contiguous, empty, matmul_into
 from .._backend.device import Place
 from .band import Band, Piece, Stretch
 
 # With fewer lines than this in a block, one product per piece would be too small to be fast.
 FEWEST_LINES = 16
+# With this many, one piece fills a GPU, and is faster by itself than in a batch.
+GPU_LINES = 2**16
 
 
 class AxisFilter:
@@ -39,7 +38,8 @@ class AxisFilter:
         done = range(0)
         if before * after < FEWEST_LINES:
             done = self._fold_lines(source, result, stretch)
-        if not done and xp is np and stretch.inner:
+        slides = self._place.on_host or (self._place.on_cupy and before * after < GPU_LINES)
+        if not done and slides and stretch.inner:
             done = self._slide(source, result, stretch)
         for number in chain(range(done.start), range(done.stop, stretch.pieces)):
             piece = self.band.piece(stretch, number)
@@ -52,16 +52,17 @@ class AxisFilter:
         return xp.reshape(result, (*block.shape[:axis], stretch.length, *block.shape[axis + 1 :]))
 
     def _slide(self, source: Array, result: Array, stretch: Stretch) -> range:
-        """Do the inner pieces in one call, on overlapping views. Threads stall on many short calls."""
+        """Do the inner pieces in one call, on overlapping views. Many short calls would stall."""
         (before, _, after), step, inner = source.shape, self.band.step, stretch.inner
         first = self.band.piece(stretch, inner.start)
         lines = source[:, first.inputs]
+        as_strided = self._place.xp.lib.stride_tricks.as_strided
         windows = as_strided(lines, (len(inner), *lines.shape), (step * lines.strides[1], *lines.strides))
         out = result[:, inner.start * step : inner.stop * step].reshape(before, len(inner), step, after)
         if after == 1:
-            np.matmul(windows[..., 0], self._matrix(first, True), out=out[..., 0].swapaxes(0, 1))
+            matmul_into(out.swapaxes(0, 1), (..., 0), windows[..., 0], self._matrix(first, True))
         else:
-            np.matmul(self._matrix(first, False), windows.swapaxes(0, 1), out=out)
+            matmul_into(out, (...,), self._matrix(first, False), windows.swapaxes(0, 1))
         return inner
 
     def _fold_lines(self, source: Array, result: Array, stretch: Stretch) -> range:

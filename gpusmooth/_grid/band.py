@@ -1,6 +1,7 @@
 """One axis of a Gaussian filter as a banded matrix, with the edge rule folded in."""
 
 import math
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from .._backend.arrays import Array, Index
 
 MODES = ("renormalize", "reflect", "nearest", "mirror", "wrap", "constant")
 MOST_RADIUS = 10_000_000
+DEVICE_STEP = 64
 
 
 class Piece(NamedTuple):
@@ -48,6 +50,12 @@ class Band:
         self.radius = min(self._full_radius, cells // 2 if mode == "wrap" else cells - (mode != "reflect"))
         # Longer pieces multiply more zeros; shorter ones make less efficient products.
         self.step = 16 if self.radius < 32 else 32 if self.radius < 128 else 64
+
+    def for_device(self) -> "Band":
+        """The same filter in the longer pieces that a device's matrix products need."""
+        band = copy(self)
+        band.step = DEVICE_STEP if self.radius < 128 else 2 * DEVICE_STEP
+        return band
 
     @cached_property
     def _taps(self) -> Array:

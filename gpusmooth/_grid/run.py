@@ -5,8 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from .._backend.arrays import Array, beside, contiguous, namespace, slices, to_host
+from .._backend.arrays import ALL, Array, beside, contiguous, namespace, slices, to_host
+from .._backend.cuda import native
 from .._backend.device import Place, place_for
+from .._backend.stream import block_bytes, stream
 from .._inputs.arrays import as_floats, like
 from .axis import FEWEST_LINES, AxisFilter
 from .band import Band, Stretch
@@ -14,6 +16,9 @@ from .band import Band, Stretch
 BYTES_IN_CACHE = 2**21
 # The box with its halo, what is present in it, and the results of two axes for both.
 ARRAYS = 8
+CORES_PER_GPU = 300
+
+Box = tuple[slice, ...]
 
 
 def smooth_grid(y: Array, bands: dict[int, Band], zeros_outside: bool, single: bool, device: str) -> Array:
@@ -21,8 +26,10 @@ def smooth_grid(y: Array, bands: dict[int, Band], zeros_outside: bool, single: b
     seconds = (
         1e-9 * math.prod(y.shape) * (1 + sum(0.03 * (band.step + 2 * band.radius) for band in bands.values()))
     )
-    with place_for(y, device, seconds, seconds) as place:
-        source = y if namespace(y) is place.xp else to_host(y)
+
+    def whole(place: Place) -> Array:
+        source = native(y)
+        source = source if place.holds(source) else to_host(source)
         xp, order = namespace(source), _axis_order(source, bands)
         dtype = xp.float32 if single else xp.float64
         if xp is np:
@@ -31,13 +38,13 @@ def smooth_grid(y: Array, bands: dict[int, Band], zeros_outside: bool, single: b
         else:
             view = xp.empty(tuple(y.shape[axis] for axis in order), dtype=dtype, device=place.device)
         if 0 not in y.shape:
-            ordered = {new: bands[old] for new, old in enumerate(order) if old in bands}
-            grid = _Grid(
-                xp.permute_dims(source, order), view, ordered, zeros_outside, place.for_work(seconds)
-            )
-            grid.smooth(single)
-        if xp is not np:
-            result = xp.permute_dims(view, tuple(np.argsort(order).tolist()))
+            fitted = bands if place.on_host else {axis: band.for_device() for axis, band in bands.items()}
+            ordered = {new: fitted[old] for new, old in enumerate(order) if old in bands}
+            _Grid(xp.permute_dims(source, order), view, ordered, zeros_outside, single, place).smooth()
+        return result if xp is np else xp.permute_dims(view, tuple(np.argsort(order).tolist()))
+
+    with place_for(y, device, seconds, seconds / CORES_PER_GPU) as place:
+        result = place.for_work(seconds).run(whole)
     return like(result, y)
 
 
@@ -52,24 +59,43 @@ def _axis_order(y: Array, bands: dict[int, Band]) -> tuple[int, ...]:
     return tuple(order)
 
 
+def _is_complete(y: Array) -> bool:
+    """A sum takes one pass and no memory. If it overflows, the slower way gives the same result."""
+    xp = namespace(y)
+    return not xp.isdtype(y.dtype, "real floating") or bool(np.isfinite(to_host(xp.sum(y))))
+
+
 class _Grid:
     def __init__(
-        self, y: Array, result: Array, bands: dict[int, Band], zeros_outside: bool, place: Place
+        self, y: Array, result: Array, bands: dict[int, Band], zeros_outside: bool, single: bool, place: Place
     ) -> None:
-        self.y, self.result, self.bands, self.zeros_outside, self.place = (
-            y,
-            result,
-            bands,
-            zeros_outside,
-            place,
-        )
+        self.y, self.result, self.bands, self.place = y, result, bands, place
+        self.zeros_outside, self.single = zeros_outside, single
         room = place.memory / 4 / max(len(bands), 1)
         self.filters = {axis: AxisFilter(band, place, room) for axis, band in bands.items()}
 
-    def smooth(self, single: bool) -> None:
-        sides = self._box_sides(4 if single else 8)
+    def smooth(self) -> None:
+        place, itemsize = self.place, 4 if self.single else 8
+        wanted = place.batch(ARRAYS * itemsize, BYTES_IN_CACHE / itemsize)
+        if not place.holds(self.y):
+            wanted = min(wanted, block_bytes(place, 2 * itemsize * self.y.size) // (2 * itemsize))
+        sides = self._box_sides(itemsize, wanted)
         boxes = list(product(*(self._cuts(axis, side) for axis, side in enumerate(sides))))
-        self.place.map(lambda box: self._smooth_box(box, single), boxes)
+        if place.holds(self.y):
+            # A device is asked once whether there are gaps, and the host box by box.
+            complete = None if place.on_host else _is_complete(self.y)
+            place.map(lambda box: self._store(box, complete), boxes)
+            return
+
+        def sources(box: Box) -> list[Array]:
+            block = self._read(box)
+            plain = type(block) is np.ndarray and block.dtype.isnative and block.itemsize <= 8
+            return [block if plain else as_floats(block, self.single)]
+
+        def compute(box: Box, blocks: list[Array]) -> list[tuple[Array, Array]]:
+            return [(self._smooth(box, blocks[0], _is_complete(blocks[0])), self.result[box])]
+
+        stream(place, boxes, sources, compute)
 
     def _cuts(self, axis: int, side: int) -> list[slice]:
         cells = self.y.shape[axis]
@@ -77,10 +103,9 @@ class _Grid:
             return slices(cells, side)
         return [slice(start, min(start + side, cells)) for start in range(0, cells, side)]
 
-    def _box_sides(self, itemsize: int) -> list[int]:
+    def _box_sides(self, itemsize: int, wanted: int) -> list[int]:
         """Shrink the box: batch axes first, then the first filtered axis, whose halo costs no extra work."""
         sides, bands = list(self.y.shape), self.bands
-        wanted = self.place.batch(ARRAYS * itemsize, BYTES_IN_CACHE / itemsize)
         first = min(bands, default=len(sides))
         for axis in [*(axis for axis in range(len(sides)) if axis not in bands), *list(bands)[:1]]:
             side = wanted * sides[axis] // math.prod(sides)
@@ -110,40 +135,48 @@ class _Grid:
             sides[axis] = -(-sides[axis] // 2)
         return sides
 
-    def _smooth_box(self, box: tuple[slice, ...], single: bool) -> None:
-        xp = self.place.xp
-        stretches = {axis: band.stretch(box[axis]) for axis, band in self.bands.items()}
-        sources = [stretches[axis].source if axis in stretches else part for axis, part in enumerate(box)]
-        block = self.y[tuple(source if isinstance(source, slice) else slice(None) for source in sources)]
+    def _read(self, box: Box) -> Array:
+        """The box with its halo."""
+        bands = self.bands
+        sources = [
+            bands[axis].stretch(part).source if axis in bands else part for axis, part in enumerate(box)
+        ]
+        block = self.y[tuple(source if isinstance(source, slice) else ALL for source in sources)]
         for axis, source in enumerate(sources):
             if not isinstance(source, slice):
                 block = namespace(block).take(block, beside(source, block), axis=axis)
-        block = self.place.put(as_floats(block, single))
+        return block
 
-        if self.place.on_host and block.strides[-1] != block.itemsize:
+    def _store(self, box: Box, complete: bool | None) -> None:
+        out = self.result[box]
+        out = out if (self.place.on_host or self.place.on_cupy) and out.flags.c_contiguous else None
+        smoothed = self._smooth(box, self._read(box), complete, out)
+        if smoothed is not out:
+            self.result[box] = smoothed
+
+    def _smooth(self, box: Box, block: Array, complete: bool | None, out: Array | None = None) -> Array:
+        """Filter a block on the place. The result may be in contiguous `out`."""
+        xp, block = self.place.xp, as_floats(block, self.single)
+        stretches = {axis: band.stretch(box[axis]) for axis, band in self.bands.items()}
+        if self.place.on_cupy or (self.place.on_host and block.strides[-1] != block.itemsize):
             block = contiguous(block)
-        present = xp.isfinite(block)
-        # On a device, asking whether a box is complete would cost more than treating it as if not.
-        if self.place.on_host and present.all():
-            out = self.result[box]
-            if self.bands and out.flags.c_contiguous:
-                self._filter(block, stretches, out)
-            else:
-                out[...] = self._filter(block, stretches)
-            return
+        present = None if complete else xp.isfinite(block)
+        if present is None or (complete is None and present.all()):
+            smoothed = self._filter(block, stretches, out)
+            return out if out is not None and stretches else smoothed
         weight = self._filter(xp.astype(present, block.dtype), stretches)
         if self.zeros_outside:
             weight = weight + self._weight_outside(box, block)
         smoothed = self._filter(xp.where(present, block, 0.0), stretches)
         smoothed /= weight
-        self.result[box] = to_host(smoothed) if isinstance(self.result, np.ndarray) else smoothed
+        return smoothed
 
     def _filter(self, block: Array, stretches: dict[int, Stretch], out: Array | None = None) -> Array:
         for axis, stretch in stretches.items():
             block = self.filters[axis](block, axis, stretch, out if axis == max(stretches) else None)
         return block
 
-    def _weight_outside(self, box: tuple[slice, ...], block: Array) -> Array:
+    def _weight_outside(self, box: Box, block: Array) -> Array:
         """The zeros beyond the edges count as present."""
         xp = self.place.xp
         outside = 0.0

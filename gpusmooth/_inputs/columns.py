@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
-import array_api_compat as compat
 import numpy as np
 
-from .._backend.arrays import ALL, Array, Index, beside, namespace, pick, to_host, unsort
+from .._backend.arrays import ALL, Array, Index, beside, is_cupy, namespace, pick, to_host, unsort
+from .._backend.cuda import native
 from .._backend.device import Place
 from .arrays import as_floats
 
@@ -17,6 +17,7 @@ class Columns:
 
     def __init__(self, array: Array, axis: int, convert: Callable[[Array], Array] = as_floats) -> None:
         self.array, self._convert = array, convert
+        array = native(array)
         xp = namespace(array)
         view = array if axis == 0 else xp.moveaxis(array, axis, 0)
         self.feature_shape: tuple[int, ...] = tuple(view.shape[1:])
@@ -30,20 +31,20 @@ class Columns:
             # Where flattening would copy the whole array, blocks are gathered from it as it is.
             with suppress(ValueError):
                 view = np.reshape(view, (self.rows, self.count), copy=False)
-        self._view = view
+        self.view = view
 
     def _index(self, features: Index) -> tuple[Index, ...]:
-        if self._view.ndim == 2:
+        if self.view.ndim == 2:
             return (features,)
         flat = np.arange(features.start, features.stop) if isinstance(features, slice) else features
         return np.unravel_index(flat, self.feature_shape)
 
     def read(self, features: Index, place: Place, rows: Array | None = None) -> Array:
         """Return a (1, rows, features) block on the place's device, in the order of (1, r) `rows`."""
-        view = self._view
+        view = self.view
         if not isinstance(view, np.ndarray):
             block = pick(view, features if isinstance(features, slice) else beside(features, view))
-            block = block if namespace(block) is place.xp else to_host(block)
+            block = block if place.holds(block) else to_host(block)
         elif view.ndim > 2 or not isinstance(features, slice):
             by_rows = view.ndim == 2 and view.flags.c_contiguous
             block = view.take(features, axis=1) if by_rows else view[(ALL, *self._index(features))]
@@ -62,11 +63,15 @@ class Columns:
 class Result(Columns):
     """The output, kept where y is: on the place's device if y is there, else on the host."""
 
-    def __init__(self, y: Columns, axis: int, rows: int, single: bool, place: Place) -> None:
-        xp, device = (place.xp, place.device) if namespace(y.array) is place.xp else (np, "cpu")
+    def __init__(
+        self, y: Columns, axis: int, rows: int, single: bool, place: Place, flat: bool = False
+    ) -> None:
+        """If `flat`, the `view` is sure to be (rows, features)."""
+        xp, device = (place.xp, place.device) if place.holds(native(y.array)) else (np, "cpu")
         self._shape, self._axis = (rows, *y.feature_shape), axis
         dtype = xp.float32 if single else xp.float64
-        if xp is np:
+        self._flat = xp is not np or (flat and 0 < axis < len(y.feature_shape))
+        if not self._flat:
             shape = (*y.feature_shape[:axis], rows, *y.feature_shape[axis:])
             by_columns = y.array.ndim == 2 and isinstance(y.array, np.ndarray) and y.array.flags.f_contiguous
             super().__init__(np.empty(shape, dtype, order="F" if by_columns else "C"), axis)
@@ -75,12 +80,13 @@ class Result(Columns):
 
     def write(self, features: Index, values: Array, order: Array | None) -> None:
         """Store (g, m, k) values, one of g and k being 1, whose rows are in (g or 1, m) `order`."""
-        view, rows = self._view, ALL
+        view, rows = self.view, ALL
         if order is None or order.shape[0] > 1:
             values, order = values if order is None else unsort(values, order), None
         block = values[0, ...] if values.shape[0] == 1 else values[..., 0].mT
         if order is not None:
-            if isinstance(block, np.ndarray) and view.ndim == 2 and isinstance(features, slice):
+            scatters = isinstance(block, np.ndarray) or is_cupy(view)
+            if scatters and view.ndim == 2 and isinstance(features, slice):
                 rows = order[0]
             else:
                 block = unsort(block[None, ...], order)[0, ...]
@@ -90,8 +96,8 @@ class Result(Columns):
         xp = namespace(view)
         block = xp.astype(block, view.dtype, copy=False)
         if isinstance(features, slice):
-            view[:, features] = block
-        elif compat.is_cupy_array(view):
+            view[rows, features] = block
+        elif is_cupy(view):
             view[:, beside(features, view)] = block
         else:
             # The standard has no assignment by positions, so the stretch that holds them is rewritten.
@@ -102,7 +108,7 @@ class Result(Columns):
             view[:, part] = xp.where(chosen, pick(block, beside(source, view)), view[:, part])
 
     def finished(self) -> Array:
-        if isinstance(self.array, np.ndarray):
+        if not self._flat:
             return self.array
         xp = namespace(self.array)
         return xp.moveaxis(xp.reshape(self.array, self._shape), 0, self._axis)

@@ -23,7 +23,7 @@ def smooth_apart(layout: Layout, work: Work, features: Array, count: Array) -> N
             at = sample.x
         else:
             at = tuple(place.xp.broadcast_to(axis, (y.shape[0], table.targets)) for axis in targets.points)
-        smoother = Smoother(Job(sample, at, method, place), choice.engine)
+        smoother = Smoother(Job(sample, at, method, place, share=min(work.share, 1.0)), choice.engine)
         y = y if kept is None else pick(y, kept)
         layout.write(block, smoother(y[..., None], None, layout.precision).values, targets)
 

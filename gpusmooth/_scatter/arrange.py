@@ -14,14 +14,15 @@ class Arranged(NamedTuple):
     known: Array | None  # (g, n): False where a stand-in replaces a missing point; None if none does
 
 
-def arrange(points: Points) -> Arranged:
+def arrange(points: Points, look: bool = True) -> Arranged:
+    """Unless it may `look` at the points, which waits for a device, this assumes gaps and disorder."""
     xp = namespace(points[0])
     known = reduce(and_, (xp.isfinite(axis) for axis in points))
-    complete = bool(to_host(xp.all(known)))
+    complete = look and bool(to_host(xp.all(known)))
     order = None
     if len(points) == 1:
         x = points[0] if complete else xp.where(known, points[0], xp.inf)
-        if not to_host(xp.all(x[:, :-1] <= x[:, 1:])):
+        if not (look and to_host(xp.all(x[:, :-1] <= x[:, 1:]))):
             order = argsort(x)
             x = pick(x, order)
         points, known = (x,), known if complete else xp.isfinite(x)

@@ -1,6 +1,6 @@
 """The one place where an engine is chosen: the one with the least estimated time.
 
-The estimates are nanoseconds on one core. Only their ratios matter, and only roughly.
+The estimates are nanoseconds on one core, or on an H100. Only their ratios matter, and only roughly.
 """
 
 from collections.abc import Callable
@@ -33,6 +33,18 @@ def compiled_engine(job: Job) -> Engine:
     return CompiledEngine(job)
 
 
+def gpu_engine(job: Job) -> Engine:
+    from .._compiled.gpu_engines import GpuEngine
+
+    return GpuEngine(job)
+
+
+def operator_engine(job: Job) -> Engine:
+    from .._compiled.gpu_engines import OperatorEngine
+
+    return OperatorEngine(job)
+
+
 @cache
 def numba_installed() -> bool:
     return find_spec("numba") is not None
@@ -47,6 +59,7 @@ class Work:
     targets: int
     share: float  # of the rows, in a window
     on_host: bool = True
+    on_cupy: bool = False
 
     @property
     def window(self) -> float:
@@ -64,10 +77,22 @@ class Work:
         """Reading, writing, robust weights and blending."""
         return (self.targets + self.rows * (1 + self.method.iterations)) * (2 + 8 * self.method.interpolate)
 
+    @property
+    def gpu_loops(self) -> bool:
+        return self.on_cupy and self.method.predictors == 1 and settings.get().compiled is not False
+
+    def shared_engine(self, own_weights: bool) -> Callable[[Job], Engine]:
+        plain = not (own_weights or self.method.iterations or self.method.interpolate)
+        return operator_engine if plain and self.gpu_loops else TiledEngine
+
     def shared_seconds(self, features: int, own_weights: bool) -> float:
         """One geometry, and matrix products over the features."""
         method = self.method
         products = len(pairs(method.terms)) + method.terms if own_weights or method.iterations else 1
+        if not self.on_host:
+            setup, weight = (3e6, 0.35) if self.shared_engine(own_weights) is TiledEngine else (1e6, 0.02)
+            per_fit = 250 + (self.window + 128) * (weight + 3.6e-5 * products * features)
+            return 1e-9 * (setup + self.fits * per_fit + 0.004 * products * features * self.handling)
         per_pair = 4 * products + 0.035 * products * features
         setup = 2e5 * products + self.fits * (self.window + 32) * per_pair
         return 1e-9 * (setup + features * (self.handling + 2 * (products - 1) * self.fits))
@@ -75,10 +100,16 @@ class Work:
     def own_windows(self, features: int) -> Choice:
         """The best engine that treats each feature by itself."""
         method, window = self.method, self.window
+        if not self.on_host:
+            each = self.fits * (
+                1.3e-3 * min(window, 8000) if self.gpu_loops else 0.2 * method.terms * self.rows
+            )
+            seconds = 1e-9 * (1e6 + features * (each + 0.05 * self.handling))
+            return Choice(gpu_engine if self.gpu_loops else TiledEngine, seconds)
         per_fit: dict[Callable[[Job], Engine], float] = {
             TiledEngine: 60 * method.terms + (window + 16) * (2 + method.predictors)
         }
-        if self.on_host and method.predictors == 1:
+        if method.predictors == 1:
             # Running sums pass over all the rows, however few the targets.
             sparse = max(1.0, self.rows * (1 + method.iterations) / max(self.fits, 1))
             if method.kernel.compact:

@@ -15,6 +15,8 @@ from .presence import lowest_weight, positive, refuse_negative
 
 # Blocks of this many cells stay in cache through all their passes.
 CELLS_IN_CACHE = 2**16
+# The host sorts this many points in less time than it takes to ask a device.
+FEW_POINTS = 2**14
 
 
 def blocks_of(features: Array, size: int) -> list[Index]:
@@ -46,14 +48,19 @@ class Layout:
         )
 
     def _shared_points(self, columns: Columns) -> Arranged:
-        block = columns.read(slice(0, columns.count), self.place)
-        return arrange(tuple(contiguous(block[..., i]) for i in range(columns.count)))
+        place = self.place
+        where = Place(np, "cpu", place.memory) if columns.rows <= FEW_POINTS else place
+        block = columns.read(slice(0, columns.count), where)
+        points, *rest = arrange(tuple(contiguous(block[..., i]) for i in range(columns.count)))
+        return Arranged(
+            tuple(map(place.put, points)), *(part if part is None else place.put(part) for part in rest)
+        )
 
     def points(self, features: Index) -> tuple[Arranged, Arranged]:
         """The rows and the targets of `features`; the same object if there is no `at`."""
 
         def own(columns: Columns) -> Arranged:
-            return arrange((contiguous(columns.read(features, self.place)[0, ...].mT),))
+            return arrange((contiguous(columns.read(features, self.place)[0, ...].mT),), self.place.on_host)
 
         rows = self._rows or own(self.table.x)
         return rows, rows if self.table.at is None else self._targets or own(self.table.at)

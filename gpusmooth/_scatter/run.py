@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._backend.arrays import Array
-from .._backend.device import place_for
+from .._backend.arrays import ALL, Array
+from .._backend.cuda import native
+from .._backend.device import Place, place_for
 from .._core.method import Method
 from .._inputs.arrays import like
 from .._inputs.columns import Result
@@ -14,6 +15,7 @@ from .._inputs.table import Table
 from .apart import smooth_apart
 from .choose import Work
 from .layout import Layout
+from .streamed import smooth_streamed
 from .survey import Survey, survey
 from .together import Gaps, smooth_together
 
@@ -28,14 +30,28 @@ def smooth_table(table: Table, method: Method, span: Array, share: float, device
             f"terms, and at most {MOST_TERMS} are supported; lower degree or drop predictors from x"
         )
     features = table.y.count
-    on_host, on_device = (Work(method, table.y.rows, table.targets, share, host) for host in (True, False))
-    shared = math.inf if table.paired else on_host.shared_seconds(features, table.own_weights)
-    seconds = [min(shared, work.own_windows(features).seconds) for work in (on_host, on_device)]
-    with place_for(table.y.array, device, *seconds) as place:
+
+    def seconds(on_host: bool) -> float:
+        work = Work(method, table.y.rows, table.targets, share, on_host, not on_host)
+        shared = math.inf if table.paired else work.shared_seconds(features, table.own_weights)
+        return min(shared, work.own_windows(features).seconds)
+
+    def held(table: Table, some: slice, place: Place) -> Array:
         result = Result(table.y, table.axis, table.targets, table.single, place)
-        if features and table.targets:
-            _smooth(Layout(table, method, span, place, result), on_host if place.on_host else on_device)
-        finished = result.finished()
+        if table.y.count and table.targets:
+            work = Work(method, table.y.rows, table.targets, share, place.on_host, place.on_cupy)
+            _smooth(Layout(table, method, span[some], place, result), work)
+        return result.finished()
+
+    def whole(place: Place) -> Array:
+        if place.on_host or place.holds(native(table.y.array)) or not (features and table.targets):
+            return held(table, ALL, place)
+        result = Result(table.y, table.axis, table.targets, table.single, place, flat=True)
+        smooth_streamed(table, place, result.view, held)
+        return result.finished()
+
+    with place_for(table.y.array, device, seconds(True), seconds(False)) as place:
+        finished = place.run(whole)
     return like(finished, table.y.array)
 
 
@@ -46,12 +62,7 @@ def _smooth(layout: Layout, work: Work) -> None:
     one_product = (
         not (table.paired or table.own_weights or layout.method.iterations) and (span == span[0]).all()
     )
-    if (
-        one_product
-        and work.on_host
-        and layout.usable_count
-        and work.shares_windows(len(span), False, len(span))
-    ):
+    if one_product and layout.usable_count and work.shares_windows(len(span), False, len(span)):
         features = smooth_together(layout, work, features, "unknown", layout.usable_count)
         if not features.size:
             return

@@ -10,7 +10,6 @@ from .._core.engine import Job
 from .._core.sample import relative
 from .._core.smoother import Smoother
 from .._core.solve import pairs
-from .._core.tiled import TiledEngine
 from .._inputs.arrays import as_floats
 from .choose import Work
 from .layout import CELLS_IN_CACHE, Layout, blocks_of
@@ -20,7 +19,7 @@ from .presence import positive
 FEWEST_COLUMNS = 160
 
 # "same": all have the gaps of the first. "as weights": they differ, and windows do not depend on them.
-# "unknown": nobody has looked, and a block that turns out to have any is left undone.
+# "unknown": nobody has looked, and features that turn out to have any are left undone.
 Gaps = Literal["same", "as weights", "unknown"]
 
 
@@ -41,13 +40,18 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
     linear = not (own_weights or method.iterations)
     place = layout.place.for_work(work.shared_seconds(len(features), own_weights))
     smoother = Smoother(
-        Job(sample, targets.points, method, place, len(features), own_weights=not linear), TiledEngine
+        Job(sample, targets.points, method, place, len(features), own_weights=not linear),
+        work.shared_engine(own_weights),
     )
 
     def smooth_block(block: Index) -> Array | None:
         """Return which of the block's features remain, or None if none does."""
         y, prior = table.y.read(block, place, order), None
-        if gaps == "unknown" and not xp.isfinite(y).all():
+        gapped = None
+        if gaps == "unknown" and not place.on_host:
+            # Asking now would wait for the device, and a gap spoils only its own feature.
+            gapped = ~xp.isfinite(xp.sum(y, axis=(0, 1)))
+        elif gaps == "unknown" and not xp.isfinite(y).all():
             return np.ones(y.shape[2], bool)
         if table.weights is not None and table.own_weights:
             prior = table.weights.read(block, place, order)
@@ -60,7 +64,7 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
         centred = table.single or not linear
         fit = smoother(y if linear else as_floats(y), relative(prior), layout.precision, centred)
         layout.write(block, fit.values, targets)
-        return fit.doubtful
+        return fit.doubtful if gapped is None else gapped
 
     # Half the memory is for a block, and half for the tiles.
     matrices = 1 if linear else len(pairs(method.terms))

@@ -1,0 +1,81 @@
+"""Where a job runs, and what it may use there."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from .._config import LEAST_MEMORY
+from .arrays import Array, Namespace, namespace, to_host
+from .cuda import native
+from .threads import Item, Result, map_threads, thread_limit
+
+# Below this much work, starting threads costs more than they save.
+THREAD_START_SECONDS = 1e-3
+
+
+@dataclass(frozen=True)
+class Place:
+    """An array library and device, with the bytes and threads that a job may use."""
+
+    xp: Namespace
+    device: Any
+    memory: int
+    threads: int = 1
+
+    @property
+    def on_host(self) -> bool:
+        """Whether values can be inspected without waiting for a device."""
+        return self.xp is np
+
+    @property
+    def on_cupy(self) -> bool:
+        return self.xp is not np and bool(compat.is_cupy_namespace(self.xp))
+
+    def holds(self, array: Array) -> bool:
+        if self.on_host or isinstance(array, np.ndarray):
+            return self.on_host and isinstance(array, np.ndarray)
+        return (
+            compat.is_array_api_obj(array)
+            and namespace(array) is self.xp
+            and compat.device(array) == self.device
+        )
+
+    def put(self, array: Array) -> Array:
+        array = native(array)
+        if self.holds(array):
+            return array
+        return to_host(array) if self.on_host else self.xp.asarray(to_host(array), device=self.device)
+
+    def batch(self, bytes_each: float, in_cache: float) -> int:
+        """How many items one thread takes at once: within its memory and, on the host, `in_cache`."""
+        fitting = self.memory / self.threads / bytes_each
+        return max(1, int(min(fitting, in_cache) if self.on_host else fitting))
+
+    def for_work(self, seconds: float) -> "Place":
+        """This place with as many threads as work of that many `seconds` on one core can use."""
+        return (
+            replace(self, threads=thread_limit()) if self.on_host and seconds > THREAD_START_SECONDS else self
+        )
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return map_threads(work, items, self.threads)
+
+    def run(self, job: Callable[["Place"], Result]) -> Result:
+        """Run a whole job, and start it again in smaller blocks whenever a device runs out of memory."""
+        place = self
+        while True:
+            try:
+                return job(place)
+            except MemoryError as error:
+                if place.on_host:
+                    raise
+                if place.memory <= LEAST_MEMORY:
+                    raise MemoryError(
+                        f"{place.device} ran out of memory even in the smallest blocks ({error}). Free "
+                        "some, pass y as a NumPy array so that its result stays on the host, or use "
+                        "device='cpu'"
+                    ) from None
+            place = replace(place, memory=max(place.memory // 4, LEAST_MEMORY))

@@ -1,0 +1,129 @@
+"""Passing host data through a device in blocks, while other threads copy the next and the last."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from .._config import MIB
+from .arrays import Array, contiguous, slices, to_host
+from .place import Place
+from .threads import Item, thread_limit
+
+# Enough blocks that the first upload and the last download, which nothing hides, are a small share.
+BLOCKS = 8
+# A smaller block would not repay the fixed costs of its own call.
+LEAST_BLOCK = 64 * MIB
+PIECE = 8 * MIB
+MOST_COPIERS = 16
+
+
+def block_bytes(place: Place, total: int) -> int:
+    """The size of a block's inputs and outputs together. Two blocks take at most half the memory."""
+    return min(max(total // BLOCKS, LEAST_BLOCK), place.memory // 4)
+
+
+def stream(
+    place: Place,
+    blocks: Sequence[Item],
+    sources: Callable[[Item], Sequence[Array]],
+    compute: Callable[[Item, list[Array]], Sequence[tuple[Array, Array]]],
+) -> None:
+    """For each block, copy its host `sources` to the device and call `compute` on them.
+
+    That runs on this thread and its current stream. It returns pairs of a device array and the
+    host array to fill with it.
+    """
+    xp = place.xp
+    copiers = ThreadPoolExecutor(min(max(thread_limit(), 2), MOST_COPIERS))
+
+    def start(pairs: Sequence[tuple[Array, Array]], upward: bool) -> list[Future[None]]:
+        copy = _staged_copy(place, upward) if place.on_cupy else _plain_copy(place, upward)
+        return [
+            copiers.submit(copy, there[piece], here[piece])
+            for there, here in pairs
+            for piece in _pieces(here.shape, PIECE // here.itemsize)
+        ]
+
+    def upload(block: Item) -> tuple[list[Array], list[Future[None]]]:
+        arrays, pairs = [], []
+        for source in sources(block):
+            order = _memory_order(source)
+            here, dtype = source.transpose(order), getattr(xp, source.dtype.name)
+            pairs.append((xp.empty(here.shape, dtype=dtype, device=place.device), here))
+            arrays.append(xp.permute_dims(pairs[-1][0], tuple(np.argsort(order).tolist())))
+        return arrays, start(pairs, upward=True)
+
+    def download(results: Sequence[tuple[Array, Array]]) -> list[Future[None]]:
+        orders = [_memory_order(here) for _, here in results]
+        pairs = [
+            (contiguous(xp.permute_dims(there, order)), here.transpose(order))
+            for (there, here), order in zip(results, orders, strict=True)
+        ]
+        return start(pairs, upward=False)
+
+    try:
+        arriving, leaving = upload(blocks[0]), download([])
+        for number, block in enumerate(blocks, start=1):
+            arrays, copies = arriving
+            if number < len(blocks):
+                arriving = upload(blocks[number])
+            _finish(copies)
+            earlier, leaving = leaving, download(compute(block, arrays))
+            _finish(earlier)
+        _finish(leaving)
+    finally:
+        copiers.shutdown(cancel_futures=True)
+
+
+def _finish(copies: list[Future[None]]) -> None:
+    for copy in copies:
+        copy.result()
+
+
+def _memory_order(array: Array) -> tuple[int, ...]:
+    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+
+
+def _pieces(shape: tuple[int, ...], most: int) -> Iterator[tuple[Any, ...]]:
+    """Indexes that cut an array stored by rows into contiguous pieces of at most `most` cells."""
+    inner = math.prod(shape[1:])
+    if inner <= most:
+        yield from ((part, ...) for part in slices(shape[0] * (inner > 0), most // max(inner, 1)))
+    else:
+        yield from ((i, *rest) for i in range(shape[0]) for rest in _pieces(shape[1:], most))
+
+
+def _plain_copy(place: Place, upward: bool) -> Callable[[Array, Array], None]:
+    def copy(there: Array, here: Array) -> None:
+        if upward:
+            there[...] = place.put(np.array(here))
+        else:
+            here[...] = to_host(there)
+
+    return copy
+
+
+def _staged_copy(place: Place, upward: bool) -> Callable[[Array, Array], None]:
+    """Copies through pinned memory on streams of their own, which alone can overlap with kernels."""
+    import cupy
+    import cupyx
+
+    # Work queued so far may still be writing a result, or reading memory that the pool has reused.
+    queued = cupy.cuda.Event(block=True, disable_timing=True)
+    queued.record()
+
+    def copy(there: Array, here: Array) -> None:
+        with cupy.cuda.Device(place.device.id):
+            lane, pinned = cupy.cuda.Stream(non_blocking=True), cupyx.empty_pinned(here.shape, there.dtype)
+            lane.wait_event(queued)
+            if upward:
+                pinned[...] = here
+                there.set(pinned, lane)
+                lane.synchronize()
+            else:
+                here[...] = there.get(lane, out=pinned)
+
+    return copy
