@@ -1,6 +1,8 @@
 """Series and DataFrames give the plain result, with their labels."""
 
 import datetime
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -214,6 +216,16 @@ def test_bad_arguments(arguments, error, message):
 
 def test_labelled_x_with_plain_y_gives_a_plain_result():
     assert type(gs.loess(X, Y)) is np.ndarray
+
+
+def test_each_library_is_imported_only_by_its_own_objects():
+    code = """
+import sys, gpusmooth as gs
+others = {"xarray", "dask", "scipy", "sklearn"}
+gs.loess(range(20), range(20)); print((others | {"pandas"}) & set(sys.modules))
+import pandas as pd
+gs.loess(range(20), pd.Series(range(20)), at=[1]); print(others & set(sys.modules))"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["set()"] * 2
 
 
 def test_a_frame_of_floats_is_not_copied():

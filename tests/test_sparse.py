@@ -33,10 +33,15 @@ CALLS = {
 }
 
 
-@pytest.fixture(params=["scipy", "cupy"])
-def stored(request):
+def force_product(monkeypatch, wanted):
+    monkeypatch.setattr("gpusmooth._containers.sparse_product._beats_dense_blocks", lambda *_: wanted)
+
+
+@pytest.fixture(params=["product", "blocks", "cupy"])
+def stored(request, monkeypatch):
     """Turn a SciPy matrix into the library's own, in the same format."""
-    if request.param == "scipy":
+    if request.param != "cupy":
+        force_product(monkeypatch, request.param == "product")
         return lambda matrix: matrix
     library("cupy")
     import cupyx.scipy.sparse
@@ -60,7 +65,8 @@ def test_the_dense_result(stored, form, values, call):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_linear_fits_in_many_blocks(seed):
+def test_random_linear_fits_in_many_blocks(monkeypatch, seed):
+    force_product(monkeypatch, True)
     rng = np.random.default_rng(seed)
     matrix = sparse.random_array((400, 900), density=[0.002, 0.03, 0.5][seed % 3], rng=rng)
     matrix.data[rng.integers(matrix.nnz, size=seed % 4)] = rng.choice([np.nan, np.inf])
@@ -90,7 +96,8 @@ def test_float32_stays_float32(stored):
 
 @pytest.mark.parametrize("form", [sparse.csr_array, sparse.lil_array, sparse.dok_matrix, sparse.bsr_array])
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
-def test_integers_in_any_format(form, dtype):
+def test_integers_in_any_format(monkeypatch, form, dtype):
+    force_product(monkeypatch, form is not sparse.lil_array)
     values = COUNTS.astype(dtype)
     assert_allclose(gs.loess(X, form(values)), gs.loess(X, values), atol=1e-12)
 
@@ -102,7 +109,8 @@ def test_one_dimension_and_no_entries():
 
 
 @pytest.mark.parametrize("name", ["plain", "robust"])
-def test_unsorted_and_repeated_entries_are_left_as_they_are(name):
+def test_unsorted_and_repeated_entries_are_left_as_they_are(monkeypatch, name):
+    force_product(monkeypatch, True)
     indices, data = RNG.integers(0, 30, 1200), RNG.random(1200)
     matrix = sparse.csr_array((data.copy(), indices.copy(), np.arange(0, 1201, 10)), (120, 30))
     assert_allclose(CALLS[name](matrix), CALLS[name](matrix.toarray()), atol=1e-12)

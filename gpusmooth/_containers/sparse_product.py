@@ -31,7 +31,7 @@ STORED_PER_FEATURE = 64
 
 
 def is_product(table: Table, method: Method, span: Array, share: float) -> bool:
-    """Whether y is sparse on the host, and one operator fits all of its complete features."""
+    """Whether y is sparse on the host, and is best multiplied by one operator as it is."""
     return (
         isinstance(table.y, SparseColumns)
         and isinstance(table.y.array, np.ndarray)
@@ -40,7 +40,16 @@ def is_product(table: Table, method: Method, span: Array, share: float) -> bool:
         and table.y.count * table.targets > 0
         and bool((span == span[0]).all())
         and Work(method, table.y.rows, table.targets, share).shares_windows(len(span), False, len(span))
+        and _beats_dense_blocks(table.y.matrix, table.targets, share, table.single)
     )
+
+
+def _beats_dense_blocks(matrix: Any, targets: int, share: float, single: bool) -> bool:
+    """Compare rough nanoseconds per feature. Dense blocks write less, and can multiply in float32."""
+    rows, stored, reached = matrix.shape[0], matrix.nnz / matrix.shape[1], targets * min(share, 1) + 16
+    dense = rows * reached * DENSE_PAIR
+    by_product = 7 * targets + 8 * stored + min(stored * reached * SPARSE_PAIR, 1.3 * dense)
+    return bool(by_product < targets + 3 * rows + 20 * stored + dense / (1 + single))
 
 
 def smooth_by_product(table: Table, method: Method, span: Array, share: float, device: str) -> Array:
