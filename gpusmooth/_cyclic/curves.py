@@ -41,7 +41,7 @@ class Lowess:
         if present is not None:
             present = _along(present, order)
             y, prior = xp.where(present, y, 0.0), xp.where(present, prior, 0.0)
-        cells = _Cells(x - x[:, x.shape[1] // 2][:, None], self.knots)
+        cells = _Cells(x, self.knots)
         kernel = cells.kernel(prior, self._bandwidths(cells, prior))
         total = xp.sum(prior, axis=1, keepdims=True)
         values = cells.local_lines(kernel, prior, y, total, 0.0)
@@ -95,19 +95,27 @@ class _Cells:
 
     def __init__(self, x: Array, most: int) -> None:
         xp, (groups, rows) = namespace(x), x.shape
-        self.x = self.knots = x
+        slack = NEGLIGIBLE * (xp.abs(x[:, :1]) + xp.abs(x[:, -1:]))
+        self.x = self.knots = x = x - x[:, rows // 2][:, None]
         if rows > most:
             shares = np.linspace(0, 1, most // 2)
             by_rank = pick(x, beside(np.rint(shares * (rows - 1)).astype(np.int64), x))
             by_value = x[:, :1] + (x[:, -1:] - x[:, :1]) * beside(shares[1:-1], x)
             self.knots = xp.sort(xp.concat([by_rank, by_value], axis=1), axis=1)
-        self._edges = xp.concat([search(x, self.knots), beside(np.full((groups, 1), rows), x)], axis=1)
-        self._cell = search(self.knots, x, "right") - 1
+        # Cutting just below each knot keeps together the rows that only rounding sets apart from it.
+        cuts = self.knots - slack
+        self._edges = xp.concat([search(x, cuts), beside(np.full((groups, 1), rows), x)], axis=1)
+        self._cell = search(cuts, x, "right") - 1
         self._offset = x - pick(self.knots, self._cell)
 
     def sums(self, values: Array) -> Array:
-        running = _along(_running(values), self._edges)
-        return running[:, 1:] - running[:, :-1]
+        if not isinstance(values, np.ndarray):
+            running = _along(_running(values), self._edges)
+            return running[:, 1:] - running[:, :-1]
+        # NumPy's running sums are slow and hold the GIL. This is neither, but needs empty cells cleared.
+        starts = self._edges[:, :-1] + values.shape[1] * np.arange(len(values))[:, None]
+        sums = np.add.reduceat(values.ravel(), starts.ravel()).reshape(starts.shape)
+        return sums * (np.diff(self._edges) > 0)
 
     def kernel(self, prior: Array, bandwidths: Array) -> Array:
         """The (g, knots, cells) weights, taken at the cells' centres of mass."""

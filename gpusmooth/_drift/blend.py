@@ -11,10 +11,9 @@ import numpy as np
 from .._backend.arrays import Array, namespace
 from .._backend.device import Place
 from .._core.kernels import Kernel, kernel_weights
-from .._core.solve import Factors, pairs
 from .._inputs.arrays import as_floats
 from .banded import Banded
-from .readings import TINY, Readings, Trends
+from .readings import TINY, Readings, Trends, column_sums
 from .sequence import Sequence
 
 # Full widths at half maximum, in QCs. The last is all but one polynomial through a usual batch.
@@ -26,9 +25,9 @@ LEVEL_PRIOR, SLOPE_PRIOR = 0.01, 0.1
 # How far the sharpest candidate goes beyond the narrowest fit, to undo its flattening of peaks.
 SHARPENING = 0.5
 # A QC further than this many deviations from its neighbours' level loses weight.
-OUTLIER = 2.0
-# A QC at an end of its batch is predicted from one side, so that its error is larger and tells less.
-END_ERROR, END_WEIGHT = 3.0**0.5, 0.5
+OUTLIER, LEAST_WEIGHT = 2.0, 1e-6
+# A QC at an end of its batch is predicted from one side, and with an error this much larger.
+END_ERROR = 3.0**0.5
 # The odds, before seeing a feature, that a single candidate suits it better than the pooled blend.
 OWN_ODDS = 0.03
 # Log differences below this are rounding.
@@ -37,9 +36,11 @@ LEAST_NOISE = 1e-9
 MEAN_ROOT = 0.82218
 
 
-class Moments(NamedTuple):
-    weights: Array  # (2·degree + 1, q, k): sums of weight times powers of the distance
-    values: Array  # (degree + 1, q, k): the same, times the value
+class Prediction(NamedTuple):
+    """Of each QC from its neighbours."""
+
+    value: Array
+    weight: Array  # how many QCs it is worth
 
 
 class Window:
@@ -49,7 +50,7 @@ class Window:
         bandwidth, time = width / kernel.fwhm, sequence.time
         reach = bandwidth * (1 if kernel.compact else GAUSSIAN_REACH)
         # The widest window has many QCs for its slope, and must follow a straight drift exactly.
-        self._degree, self._taming = degree, 1e-6 if width == WIDTHS[-1] else 1.0
+        self._taming = 1e-6 if width == WIDTHS[-1] else 1.0
 
         def entries(rows: Array, columns: Array, inside: Array) -> Array:
             ranks, offsets = np.abs(columns - rows[:, None]), time[columns] - time[rows, None]
@@ -65,34 +66,39 @@ class Window:
         high = np.minimum(numbers + int(reach) + 1, starts[sequence.batch + 1])
         self._sums = Banded(low, high, entries, place)
 
-    def moments(self, weights: Array, weighted: Array, degree: int | None = None) -> Moments:
-        degree = self._degree if degree is None else degree
-        return Moments(self._sums.times(weights, 2 * degree + 1), self._sums.times(weighted, degree + 1))
-
-    def fit(self, moments: Moments, degree: int, level: Array, own: Moments | None = None) -> Array:
-        """The local polynomial at each QC, drawn towards `level`. `own` brings the QC itself in."""
-        terms, level_prior = degree + 1, LEVEL_PRIOR * self._taming
-        gram = [moments.weights[i + j, ...] for i, j in pairs(terms)]
-        for place, (i, j) in enumerate(pairs(terms)):
-            if i == j:
-                gram[place] = gram[place] + (SLOPE_PRIOR * self._taming if i else level_prior)
-        right = [moments.values[i, ...] for i in range(terms)]
-        right[0] = right[0] + level_prior * level
-        if own is not None:
-            gram[0] += own.weights
-            right[0] += own.values
-        return Factors(gram, terms).solve(right)[0]
+    def predict(self, weighed: "Weighed", degrees: list[int]) -> list[Prediction]:
+        """The local polynomials of ascending `degrees`, drawn towards the batch's level."""
+        highest, level_prior = degrees[-1], LEVEL_PRIOR * self._taming
+        xp = namespace(weighed.weights)
+        moments = xp.unstack(self._sums.times(weighed.weights, 2 * highest + 1))
+        right = list(xp.unstack(self._sums.times(weighed.weighted, highest + 1)))
+        gram = {(i, j): moments[i + j] for i in range(highest + 1) for j in range(i, highest + 1)}
+        for i in range(highest + 1):
+            gram[i, i] = gram[i, i] + (SLOPE_PRIOR * self._taming if i else level_prior)
+        right[0] += level_prior * weighed.unseen_level
+        # Only the constant is wanted, so the other terms are eliminated from its equation one by one.
+        predictions = []
+        for term in range(highest + 1):
+            later = [0, *range(term + 1, highest + 1)] if term else []
+            for i in later:
+                factor = gram[min(i, term), max(i, term)] / gram[term, term]
+                right[i] = right[i] - factor * right[term]
+                for j in later[later.index(i) :]:
+                    gram[i, j] = gram[i, j] - factor * gram[min(j, term), max(j, term)]
+            if term in degrees:
+                predictions.append(Prediction(right[0] / gram[0, 0], gram[0, 0]))
+        return predictions
 
 
 class Weighed:
     """Readings under one set of weights, with their batch levels."""
 
     def __init__(self, readings: Readings, weights: Array) -> None:
-        xp, batches = namespace(weights), readings.batches
+        batches = readings.batches
         self.weights, self.weighted = weights, weights * readings.logs
         self.mass, self.total = batches.total(weights), batches.total(self.weighted)
-        others = xp.maximum(batches.spread(self.mass) - weights, 1e-12)
-        self.unseen_level = (batches.spread(self.total) - self.weighted) / others
+        self.others = batches.spread(self.mass + 1e-12) - weights
+        self.unseen_level = (batches.spread(self.total) - self.weighted) / self.others
 
 
 class Candidates:
@@ -103,13 +109,15 @@ class Candidates:
     ) -> None:
         longest = int(np.diff(sequence.starts).max())
         widths = [width for width in WIDTHS if width in (*WIDTHS[:2], WIDTHS[-1]) or 2 * width < longest]
-        self.windows = [Window(sequence, kernel, width, degree, place) for width in widths]
+        # The batch's level is the first fit. Then come these windows, each with its degrees.
+        self._fits = [
+            (Window(sequence, kernel, width, degree, place), sorted({degree, degree * (width > WIDTHS[0])}))
+            for width in widths
+        ]
         self.iterations, self._xp = iterations, place.xp
-        # The (window, degree) of each fit. The batch level comes before them all.
-        self.fits = [(0, 0)] * (degree > 0) + [(window, degree) for window in range(len(widths))]
-        single = np.eye(1 + len(self.fits))
+        single = np.eye(1 + sum(len(degrees) for _, degrees in self._fits))
         narrowest, next_wider = single[-len(widths)], single[1 - len(widths)]
-        # Each candidate as shares of the level and the fits.
+        # Each candidate as shares of the fits.
         self.shares = np.vstack([single, narrowest + SHARPENING * (narrowest - next_wider)])
 
     def weigh(self, readings: Readings, trust: Array) -> tuple[Weighed, Array]:
@@ -117,32 +125,32 @@ class Candidates:
 
         The errors are in units of each feature's noise, and 0 where a QC cannot be predicted.
         """
-        xp, narrow = self._xp, self.windows[0]
-        judged = as_floats(readings.present & (readings.follows | readings.precedes))
+        xp, narrow = self._xp, self._fits[0][0]
+        judged = as_floats(readings.accompanied)
         count, unit = (
-            xp.maximum(xp.sum(judged, axis=0), 1.0),
-            xp.where(readings.inner, judged, judged / END_ERROR),
+            xp.maximum(column_sums(judged), 1.0),
+            xp.minimum(judged, readings.sides * (2 / END_ERROR)),
         )
         start = readings.ones * trust
         weighed, size = Weighed(readings, start), judged
         for _ in range(self.iterations):
-            around = narrow.fit(narrow.moments(weighed.weights, weighed.weighted, 0), 0, weighed.unseen_level)
-            size = xp.abs(readings.logs - around) * unit
+            size = xp.abs(readings.logs - narrow.predict(weighed, [0])[0].value)
+            size *= unit
             # A mean of roots resists outliers nearly as a median does, without sorting.
-            size *= 1.0 / (xp.square(xp.sum(xp.sqrt(size), axis=0) / (count * MEAN_ROOT)) + LEAST_NOISE)
-            weights = xp.minimum(start, OUTLIER**2 / (size * size))
-            weighed = Weighed(readings, xp.maximum(weights, 1e-6 * start))
+            size *= 1.0 / (xp.square(column_sums(xp.sqrt(size)) / (count * MEAN_ROOT)) + LEAST_NOISE)
+            weights = OUTLIER**2 / (size * size)
+            weights += LEAST_WEIGHT
+            weighed = Weighed(readings, xp.minimum(weights, start))
         return weighed, size
 
-    def errors(self, readings: Readings, weighed: Weighed) -> tuple[Array, Array, list[Moments]]:
-        """The (1 + fits, q, k) errors on unseen QCs, how much each QC counts, and the sums behind them."""
-        xp, level = self._xp, weighed.unseen_level
-        moments = [window.moments(weighed.weights, weighed.weighted) for window in self.windows]
-        fits = [self.windows[window].fit(moments[window], degree, level) for window, degree in self.fits]
-        errors = xp.stack([level, *fits])
+    def errors(self, readings: Readings, weighed: Weighed) -> tuple[Array, list[Array]]:
+        """The (fits, q, k) errors in predicting each QC without it, and each prediction's weight."""
+        predictions = [Prediction(weighed.unseen_level, weighed.others)]
+        for window, degrees in self._fits:
+            predictions += window.predict(weighed, degrees)
+        errors = self._xp.stack([prediction.value for prediction in predictions])
         errors -= readings.logs
-        counts = (as_floats(readings.follows) + as_floats(readings.precedes)) * readings.ones
-        return errors, counts * END_WEIGHT, moments
+        return errors, [prediction.weight for prediction in predictions]
 
 
 class Blend:
@@ -156,29 +164,30 @@ class Blend:
     def __call__(self, readings: Readings) -> Trends:
         xp, candidates, batches = self._xp, self._candidates, readings.batches
         weighed, _ = candidates.weigh(readings, self._trust)
-        errors, counts, moments = candidates.errors(readings, weighed)
-        say, count = counts * weighed.weights, xp.sum(counts, axis=0)
+        errors, worths = candidates.errors(readings, weighed)
+        say, count = readings.sides * weighed.weights, column_sums(readings.sides)
 
         # A feature leaves the pooled blend as far as its own errors make another candidate more likely.
         misses = xp.tensordot(self._shares, errors, axes=1)
         misses *= misses
         misses *= say
-        variance = xp.sum(misses, axis=1) / xp.maximum(count, 1.0) + LEAST_NOISE**2
+        variance = column_sums(misses) / xp.maximum(count, 1.0) + LEAST_NOISE**2
         belief = self._odds * xp.exp(-0.5 * count * xp.log(variance / xp.min(variance, axis=0)))
         belief /= xp.sum(belief, axis=0)
-        shares = xp.unstack(self._shares.mT @ belief)
+        errors *= (self._shares.mT @ belief)[:, None, :]
+
+        # Seeing a QC moves its prediction towards it, in proportion to their weights.
+        residuals = -xp.sum(errors, axis=0)
+        for fit, worth in enumerate(worths):
+            errors[fit, ...] *= worth / (worth + weighed.weights)
+        curve = xp.sum(errors, axis=0)
+        curve += readings.logs
 
         means = weighed.total / (weighed.mass + TINY)
-        level, own = batches.spread(means), Moments(weighed.weights, weighed.weighted)
-        curve, unseen = shares[0] * level, readings.logs + shares[0] * errors[0, ...]
-        for i, (window, degree) in enumerate(candidates.fits, 1):
-            curve += shares[i] * candidates.windows[window].fit(moments[window], degree, level, own)
-            unseen += shares[i] * errors[i, ...]
-
         reference = xp.sum(weighed.total, axis=0) / (xp.sum(weighed.mass, axis=0) + TINY)
         pull = _pull_together(means - reference, weighed.mass, xp.sum(belief * variance, axis=0))
         curve = readings.held_at_ends(curve - batches.spread(pull))
-        return Trends(means - pull, reference, curve, weighed.unseen_level, unseen)
+        return Trends(means - pull, reference, curve, readings.logs - weighed.unseen_level, residuals)
 
 
 def _pull_together(offsets: Array, mass: Array, noise: Array) -> Array:

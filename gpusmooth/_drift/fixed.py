@@ -37,7 +37,7 @@ class FixedSpan:
             fits = self._loess(sequence.time[qcs], xp.where(hidden, math.nan, logs[qcs, :][:, None, :]), None)
             unseen[qcs, :] = xp.sum(xp.where(hidden, fits, 0.0), axis=1)
         level, reference = plain.total / (plain.mass + TINY), xp.zeros_like(readings.centre)
-        return Trends(level, reference, curve, plain.unseen_level, unseen)
+        return Trends(level, reference, curve, logs - plain.unseen_level, logs - unseen)
 
     def _loess(self, time: Array, logs: Array, at: Array | None) -> Array:
         method = self.method

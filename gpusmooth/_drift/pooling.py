@@ -47,7 +47,7 @@ def pooled_blend(
 
     def error_products(readings: Readings, trust: Array) -> Array:
         weighed, _ = candidates.weigh(readings, trust)
-        errors, counts, _ = candidates.errors(readings, weighed)
+        errors, counts = candidates.errors(readings, weighed)[0], readings.sides
         errors *= xp.sqrt(counts * weighed.weights)
         # Each feature in units of its own least error, so that the noisy ones do not decide.
         least = xp.min(xp.sum(errors * errors, axis=1), axis=0) / xp.maximum(xp.sum(counts, axis=0), 1.0)

@@ -12,18 +12,27 @@ from .sequence import Sequence
 TINY = 1e-200
 
 
+def column_sums(values: Array) -> Array:
+    """Sum (..., r, k) values over r, as a product, which is faster than `sum` for short columns."""
+    return namespace(values).ones_like(values[(0,) * (values.ndim - 2) + (slice(None), 0)]) @ values
+
+
 class Scale(NamedTuple):
     """How values of y relate to natural logarithms of intensities."""
 
     log_base: float | None  # None if y holds the intensities themselves
 
+    @property
+    def unit(self) -> float:
+        return math.log(self.log_base or math.e)
+
     def logs(self, y: Array) -> Array:
         """Not finite where a value is missing."""
         xp = namespace(y)
-        return xp.log(y) if self.log_base is None else xp.where(y == 0, xp.nan, y * math.log(self.log_base))
+        return xp.log(y) if self.log_base is None else xp.where(y == 0, xp.nan, y * self.unit)
 
     def values(self, logs: Array) -> Array:
-        return namespace(logs).exp(logs) if self.log_base is None else logs / math.log(self.log_base)
+        return namespace(logs).exp(logs) if self.log_base is None else logs / self.unit
 
 
 class Batches:
@@ -51,18 +60,24 @@ class Readings:
         self.count = batches.total(self.ones)  # (batches, k)
         logs = xp.where(self.present, logs, 0.0)
         self.centre = xp.sum(logs, axis=0) / xp.sum(self.count, axis=0)  # (k,), NaN without any QC
-        self.logs = xp.where(self.present, logs - self.centre, 0.0)
-        running, ends = xp.cumulative_sum(self.ones, axis=0), xp.cumulative_sum(self.count, axis=0)
+        logs -= xp.where(xp.isnan(self.centre), 0.0, self.centre)
+        logs *= self.ones
+        self.logs = logs  # less the centre, and 0 where missing
+        ones, count = xp.astype(self.present, xp.int32), xp.astype(self.count, xp.int32)
+        running, ends = (xp.cumulative_sum(each, axis=0, dtype=xp.int32) for each in (ones, count))
         # Whether the feature has a value at an earlier QC of the batch, and at a later one.
-        self.follows = running - self.ones > batches.spread(ends - self.count)
+        self.follows = running - ones > batches.spread(ends - count)
         self.precedes = running < batches.spread(ends)
         self.inner = self.present & self.follows & self.precedes
+        self.accompanied = self.present & (self.follows | self.precedes)
+        # How much a QC tells about predictions: 1 with neighbours on both sides, and half on one.
+        self.sides = 0.5 * as_floats(xp.astype(self.inner, xp.uint8) + xp.astype(self.accompanied, xp.uint8))
 
     def held_at_ends(self, trend: Array) -> Array:
         """Keep a trend constant before the feature's first QC in each batch, and after its last."""
         xp, batches = namespace(trend), self.batches
         for within in (self.follows, self.precedes):
-            end = batches.total(xp.where(self.present & ~within, trend, 0.0))
+            end = batches.total(as_floats(self.present & ~within) * trend)
             trend = xp.where(within, trend, batches.spread(end))
         return trend
 
@@ -73,5 +88,5 @@ class Trends(NamedTuple):
     level: Array  # (batches, k)
     reference: Array  # (k,): the level that all batches are brought to
     curve: Array  # (knots, k), level included
-    unseen_level: Array  # (q, k): the batch's level without that QC
-    unseen_curve: Array  # (q, k): the curve without that QC, for the inner ones
+    level_residuals: Array  # (q, k): each QC less the level of the others in its batch
+    curve_residuals: Array  # (q, k): each inner QC less a curve that has not seen it

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +11,14 @@ from .._backend.arrays import ALL, Array, namespace, slices, to_host
 from .._backend.device import Place
 from .._inputs.arrays import as_floats
 from .._matrix import Matrix, store
-from .readings import Batches, Readings, Scale, Trends
+from .readings import Batches, Readings, Scale, Trends, column_sums
 from .sequence import Knots, Sequence
 
 # QC values of a block, and values of all injections in a piece of it, that stay in cache.
-QC_CELLS, ROW_CELLS = 2**15, 2**15
+QC_CELLS, ROW_CELLS = 2**17, 2**16
 FEWEST_FEATURES = 32
 # The arrays over the QCs that a fit holds at once.
-QC_ARRAYS = 100
+QC_ARRAYS = 64
 
 
 class DriftStatus(IntEnum):
@@ -39,7 +40,8 @@ class Removal:
         self._blocks = slices(matrix.columns, self.step)
         self._knots = Knots(*map(place.put, (knots.batch, knots.before, knots.share[:, None])))
         self._is_study = place.put(~sequence.is_qc[:, None])
-        self._largest = float(np.finfo(np.float32 if matrix.single else np.float64).max)
+        limits = np.finfo(np.float32 if matrix.single else np.float64)
+        self._tiny, self._largest = float(limits.tiny), float(limits.max)
         self.corrected, self.trend = (matrix.output((matrix.rows, matrix.columns), place) for _ in range(2))
         self.status = matrix.output((sequence.batches, matrix.columns), place, "int8")
         self.report = matrix.output((3, matrix.columns), place)
@@ -57,9 +59,10 @@ class Removal:
         def rsd(block: slice) -> Array:
             logs = self._qc_logs(block)
             present = xp.isfinite(logs)
-            logs -= xp.max(xp.where(present, logs, -math.inf), axis=0)
-            mean, deviation = _mean_and_deviation(_power_sums(xp.exp(logs), present))
-            return 100 * deviation / mean
+            logs = xp.where(present, logs, -math.inf)
+            logs -= xp.max(logs, axis=0)
+            mean, deviation = _mean_and_deviation(_power_sums(xp.exp(logs) - 1.0, present))
+            return 100 * deviation / (1.0 + mean)
 
         before = xp.concat(self._place.map(rsd, self._blocks))
         store(self.report, (0, ALL), before)
@@ -67,74 +70,91 @@ class Removal:
 
     def remove(self, fit: Callable[[Readings], Trends], min_qc: int) -> None:
         xp = self._place.xp
-        lowest = self._place.map(lambda block: self._remove_block(block, fit, min_qc), self._blocks)
-        if self._scale.log_base is None and (value := float(to_host(xp.min(xp.stack(lowest))))) < 0:
+        negative = self._place.map(lambda block: self._remove_block(block, fit, min_qc), self._blocks)
+        if count := int(to_host(xp.sum(xp.stack(negative)))):
             raise ValueError(
-                f"y holds the negative intensity {value:g}, which has no logarithm. "
-                "If y is already logged, pass its log_base; otherwise set such values to 0 or NaN"
+                f"y holds negative intensities ({count} of them), which have no logarithm. "
+                "If y is already logged, pass its log_base; otherwise set them to 0 or NaN"
             )
 
     def _remove_block(self, block: slice, fit: Callable[[Readings], Trends], min_qc: int) -> Array:
-        """Return the block's lowest value, or 0."""
-        xp, spread = self._place.xp, self._batches.spread
-        readings = self.readings(block)
+        """Return the number of negative intensities."""
+        xp, readings = self._place.xp, self.readings(block)
         trends, count = fit(readings), readings.count
         store(self.status, (ALL, block), as_floats(count < min_qc) + as_floats(count == 0))
         level = xp.where(count > 0, trends.level, trends.reference)
         curved, level = (xp.take(each, self._knots.batch, axis=0) for each in (count >= min_qc, level))
         knots = xp.where(curved, trends.curve, level) - trends.reference
-        study, lowest = self._correct_rows(block, knots, readings.centre + trends.reference)
+        study, negative = self._correct_rows(block, knots, readings.centre + trends.reference)
 
         # Samples lie between QCs, so a curve is judged by the QCs that do.
-        curved = spread(count >= min_qc)
-        judged = readings.inner | (readings.present & ~curved & (readings.follows | readings.precedes))
-        unseen = xp.where(curved, trends.unseen_curve, trends.unseen_level)
-        mean, deviation = _mean_and_deviation(_power_sums(xp.exp(readings.logs - unseen), judged))
-        store(self.report, (1, block), 100 * deviation / mean)
-        store(self.report, (2, block), 100 * deviation / _mean_and_deviation(study)[1])
-        return lowest
+        curved = self._batches.spread(count >= min_qc)
+        judged = readings.inner | (~curved & readings.accompanied)
+        residuals = xp.where(curved, trends.curve_residuals, trends.level_residuals)
+        mean, deviation = _mean_and_deviation(_power_sums(xp.exp(residuals) - 1.0, judged))
+        store(self.report, (1, block), 100 * deviation / (1.0 + mean))
+        store(self.report, (2, block), 100 * deviation / study)
+        return negative
 
     def _correct_rows(self, block: slice, knots: Array, reference: Array) -> tuple[Array, Array]:
-        """Join (m, k) `knots` by straight lines and take them off. Sum the corrected study samples."""
-        xp, scale, matrix = self._place.xp, self._scale, self._matrix
+        """Join (m, k) `knots` by straight lines and take them off every row.
+
+        Return the corrected samples' deviations relative to the reference, and the number of negatives.
+        """
+        place, xp, scale, features = self._place, self._place.xp, self._scale, knots.shape[1]
         knots = xp.concat([knots, xp.zeros_like(knots[:1, :]), xp.zeros_like(knots[:1, :])])
-        rises = knots[1:, :] - knots[:-1, :]
-        usual = scale.values(reference)
-        inverse = 1.0 / usual
-        sums, lowest = 0.0, []
-        features = knots.shape[1]
-        for rows in slices(matrix.rows, self._place.batch(4 * 8 * 12 * features, ROW_CELLS / features)):
-            y = matrix.read(rows, block, self._place)
+        rises, usual = knots[1:, :] - knots[:-1, :], scale.values(reference)
+        take_off = self._divide if scale.log_base is None else self._subtract
+        sums, negative = 0.0, xp.count_nonzero(knots[-1, :])
+        for rows in slices(self._matrix.rows, place.batch(4 * 8 * 8 * features, ROW_CELLS / features)):
             drift = xp.take(rises, self._knots.before[rows], axis=0)
             drift *= self._knots.share[rows, :]
             drift += xp.take(knots, self._knots.before[rows], axis=0)
-            drift = scale.values(drift)
-            if scale.log_base is None:
-                corrected = y / drift
-                drift *= usual
-                measured = (corrected > 1 / self._largest) & (corrected < self._largest)
-                relative = corrected * inverse
-                lowest.append(xp.min(xp.where(xp.isfinite(y), y, 0.0)))
-            else:
-                corrected = y - drift
-                drift += usual
-                measured = xp.isfinite(y) & (y != 0)
-                relative = xp.exp((corrected - usual) * math.log(scale.log_base))
-            store(self.corrected, (rows, block), xp.where(measured, corrected, y))
-            store(self.trend, (rows, block), drift)
-            sums = sums + _power_sums(relative, measured & self._is_study[rows, :])
-        return sums, xp.min(xp.stack(lowest)) if lowest else None
+            y = self._matrix.read(rows, block, place)
+            piece = take_off(y, scale.values(drift), usual)
+            store(self.corrected, (rows, block), piece.corrected)
+            store(self.trend, (rows, block), piece.trend)
+            sums = sums + _power_sums(piece.excess, piece.measured & self._is_study[rows, :])
+            negative = negative + piece.negative
+        return _mean_and_deviation(sums)[1], negative
+
+    def _divide(self, y: Array, drift: Array, usual: Array) -> "_Piece":
+        xp, corrected, negative = self._place.xp, y / drift, 0
+        drift *= usual
+        measured = (corrected > self._tiny) & (corrected < self._largest)
+        # Dividing keeps zeros, NaN and infinities. Only negative and extreme values need more care.
+        if not self._place.on_host or (((y != 0) & xp.isfinite(y)) != measured).any():
+            negative = xp.count_nonzero((y < 0) & xp.isfinite(y))
+            corrected = xp.where(measured, corrected, y)
+        excess = corrected * (1.0 / usual)
+        excess -= 1.0
+        return _Piece(corrected, drift, measured, excess, negative)
+
+    def _subtract(self, y: Array, drift: Array, usual: Array) -> "_Piece":
+        xp = self._place.xp
+        measured = xp.isfinite(y) & (y != 0)
+        corrected = xp.where(measured, y - drift, y)
+        excess = xp.expm1((corrected - usual) * self._scale.unit)
+        return _Piece(corrected, drift + usual, measured, excess, 0)
+
+
+class _Piece(NamedTuple):
+    corrected: Array
+    trend: Array
+    measured: Array
+    excess: Array  # of the corrected intensities over the reference, as a share of it
+    negative: Array  # how many intensities are
 
 
 def _power_sums(values: Array, counted: Array) -> Array:
-    """The (3, k) count, sum and sum of squares of values less 1, near which they lie."""
+    """The (3, k) count, sum and sum of squares of values that lie around 0."""
     xp = namespace(values)
-    values = xp.where(counted, values - 1.0, 0.0)
-    return xp.stack([xp.sum(term, axis=0) for term in (as_floats(counted), values, values * values)])
+    values = xp.where(counted, values, 0.0)
+    return xp.stack([column_sums(term) for term in (as_floats(counted), values, values * values)])
 
 
 def _mean_and_deviation(sums: Array) -> tuple[Array, Array]:
     xp = namespace(sums)
     count, total, squares = xp.unstack(sums)
     variance = xp.maximum(squares - total * total / count, 0.0) / (count - 1.0)
-    return 1.0 + total / count, xp.where(count > 1, xp.sqrt(variance), math.nan)
+    return total / count, xp.where(count > 1, xp.sqrt(variance), math.nan)
