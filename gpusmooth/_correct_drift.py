@@ -16,7 +16,7 @@ from ._drift.sequence import Sequence
 from ._inputs.arrays import like
 from ._inputs.options import one_of, positive_number, whole_number
 from ._loess import MOST_ITERATIONS
-from ._matrix import Matrix
+from ._matrix import Matrix, hold_memory
 
 SECONDS_PER_CELL, SECONDS_PER_QC_CELL = 1e-8, 1.5e-7
 
@@ -108,8 +108,8 @@ def correct_drift(
     >>> print(result.report.rsd_before.round(1), result.report.rsd_after.round(1))
     32.9 0.0
     """
-    matrix = Matrix(y, axis, "injections × features", order=order, qc=qc, batch=batch)
-    sequence = Sequence(order, qc, batch, matrix)
+    matrix = Matrix(y, axis, "injections × features", order)
+    sequence = Sequence(matrix, qc, batch)
     if kernel is None:
         kernel = "gaussian" if isinstance(span, str) else "tricube"
     method = Method(
@@ -128,6 +128,7 @@ def correct_drift(
     seconds = matrix.columns * (SECONDS_PER_CELL * matrix.rows + SECONDS_PER_QC_CELL * sequence.qcs)
     with place_for(matrix.given, device, seconds, seconds) as place:
         place = place.for_work(seconds)
+        hold_memory(place)
         knots = sequence.knots(sequence.is_qc | (fixed_span is not None))
         removal = Removal(matrix, sequence, knots, Scale(log_base), place)
         rsd = removal.survey()

@@ -1,34 +1,35 @@
 """The table of a batch correction, read in blocks, and results that are kept where the table is."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ._backend.arrays import ALL, Array, namespace, to_host
 from ._backend.device import Place
+from ._config import MIB
+from ._containers.labels import labels_of
 from ._inputs.arrays import as_array, as_floats, is_single_precision, like
-from ._inputs.options import axis_of
+
+# The largest freed array by which glibc adjusts how much memory it holds on to.
+LARGEST_HINT = 31 * MIB
 
 
 class Matrix:
-    """`y` as (rows, columns), with its rows along `axis`. Each of `per_row` has one value for each."""
+    """`y` as (rows, columns), with its rows along `axis`, where they lie at `order` if there is one."""
 
-    def __init__(self, y: Any, axis: Any, layout: str, **per_row: Any) -> None:
-        self.given = array = as_array(y, "y")
-        if array.ndim not in (1, 2) or 0 in array.shape:
+    def __init__(self, y: Any, axis: Any, layout: str, order: Any = None) -> None:
+        self.labels = labels_of(y, axis, order, x_name="order")
+        self.given = array = as_array(self.labels.y, "y")
+        if array.ndim > 2 or 0 in array.shape:
             raise ValueError(f"y must be a table of {layout}; got shape {tuple(array.shape)}")
-        self.axis, self.single = axis_of(axis, "axis", array.ndim), is_single_precision(array)
+        self.axis, self.single = self.labels.axis, is_single_precision(array)
         self.view = array[:, None] if array.ndim == 1 else array.T if self.axis else array
         self.rows: int = self.view.shape[0]
         self.columns: int = self.view.shape[1]
-        indexes = {"y": y.axes[self.axis]} if hasattr(y, "iloc") else {}
-        indexes |= {name: value.index for name, value in per_row.items() if hasattr(value, "iloc")}
-        for (name, index), (other, other_index) in pairwise(indexes.items()):
-            if not index.equals(other_index):
-                raise ValueError(
-                    f"{name} and {other} label their rows differently; align them, or pass plain arrays"
-                )
+
+    def per_row(self, values: Any, name: str, dates: bool = False) -> Array:
+        """An argument with one number for each row, on the host."""
+        return to_host(as_array(self.labels.samples(values, name), name, dates))
 
     def check_length(self, vector: Array, name: str) -> None:
         if tuple(vector.shape) != (self.rows,):
@@ -66,3 +67,11 @@ def store(output: Array, index: Any, values: Array) -> None:
         output[index] = to_host(values)
     else:
         output[index] = namespace(output).astype(values, output.dtype, copy=False)
+
+
+def hold_memory(place: Place) -> None:
+    """Keep each block's temporaries for the next, instead of faulting their pages in again.
+
+    glibc returns free memory to the system beyond twice the largest array yet freed. This one is never touched.
+    """
+    np.empty(min(LARGEST_HINT, place.memory // 2), np.uint8)

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ._backend.arrays import Array, to_host
+from ._backend.arrays import Array
 from ._backend.device import place_for
 from ._cyclic.curves import LINE, Lowess
 from ._cyclic.cycles import Samples
-from ._inputs.arrays import as_array, as_floats
+from ._inputs.arrays import as_floats
 from ._inputs.options import one_of, positive_number, whole_number
 from ._loess import MOST_ITERATIONS
-from ._matrix import Matrix
+from ._matrix import Matrix, hold_memory
 from ._scatter.presence import lowest_weight, positive, refuse_negative
 
 METHODS = {"fast": Samples.fast, "pairs": Samples.pairs, "affy": Samples.affy}
@@ -69,7 +69,7 @@ def normalize_cyclic(
     array([[ 3.9,  3.9],
            [14.9, 14.9]])
     """
-    matrix = Matrix(y, axis, "genes × samples", weights=weights)
+    matrix = Matrix(y, axis, "genes × samples")
     cycle = METHODS[one_of(method, "method", METHODS)]
     cycles = whole_number(cycles, "cycles", 0, MOST_ITERATIONS)
     iterations = whole_number(iterations, "iterations", 0, MOST_ITERATIONS)
@@ -79,6 +79,7 @@ def normalize_cyclic(
     curves = matrix.columns * (1 if method == "fast" else (matrix.columns - 1) / 2)
     seconds = SECONDS_PER_CELL_AND_PASS * matrix.rows * curves * cycles * (1 + iterations)
     with place_for(matrix.given, device, seconds, seconds) as place:
+        hold_memory(place)
         lowess = Lowess(span, iterations, None if weights is None else place.put(weights[None, :]))
         samples = Samples(matrix, lowess, place.for_work(seconds))
         for _ in range(cycles):
@@ -105,7 +106,7 @@ def _gene_weights(weights: Any, matrix: Matrix) -> Array | None:
     """Weights on the host with a maximum of 1, or None if they are all equal."""
     if weights is None:
         return None
-    weights = as_floats(to_host(as_array(weights, "weights")))
+    weights = as_floats(matrix.per_row(weights, "weights"))
     matrix.check_length(weights, "weights")
     refuse_negative(float(lowest_weight(weights)))
     weights = np.where(positive(weights), weights, 0.0)

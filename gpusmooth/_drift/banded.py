@@ -27,7 +27,8 @@ class Banded:
         while start < len(low):
             stop = int(breaks[np.searchsorted(breaks, start + step, "right") - 1])
             stop = stop if stop > start else start + step
-            rows, band = slice(start, stop), slice(int(low[start]), int(high[stop - 1]))
+            end = max(int(high[stop - 1]), 1)  # rows without columns still get one, of zeros
+            rows, band = slice(start, stop), slice(min(int(low[start]), end - 1), end)
             columns = np.r_[band]
             inside = (low[rows, None] <= columns) & (columns < high[rows, None])
             self._tiles.append((rows, band, place.put(entries(np.r_[rows], columns, inside))))

@@ -6,7 +6,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .._backend.arrays import Array, to_host
-from .._inputs.arrays import as_array, as_floats
+from .._inputs.arrays import as_floats
 from .._inputs.coordinates import Ruler
 from .._matrix import Matrix
 
@@ -22,8 +22,9 @@ class Knots(NamedTuple):
 class Sequence:
     """All on the host. The q QCs are numbered by batch, and within a batch by run order."""
 
-    def __init__(self, order: Any, qc: Any, batch: Any, matrix: Matrix) -> None:
-        self.row_time, self.is_qc = _times(order, matrix), _flags(qc, matrix)
+    def __init__(self, matrix: Matrix, qc: Any, batch: Any) -> None:
+        self.order = matrix.per_row(matrix.labels.x, "order", dates=True)
+        self.row_time, self.is_qc = _times(self.order, matrix), _flags(qc, matrix)
         self.labels, self.row_batch = _batches(batch, matrix)
         self.ranked = np.lexsort((self.row_time, self.row_batch))
         self._refuse_repeats()
@@ -66,10 +67,9 @@ def _refuse_gaps(missing: Array, name: str) -> None:
         )
 
 
-def _times(order: Any, matrix: Matrix) -> Array:
-    order = to_host(as_array(order, "order", dates=True))
+def _times(order: Array, matrix: Matrix) -> Array:
     matrix.check_length(order, "order")
-    time = Ruler(order, None)(order)
+    time = Ruler(order, None, "order")(order)
     _refuse_gaps(~np.isfinite(time), "order")
     return time
 
@@ -77,7 +77,7 @@ def _times(order: Any, matrix: Matrix) -> Array:
 def _flags(qc: Any, matrix: Matrix) -> Array:
     wanted = "qc must be True for each QC injection and False for the others, such as kind == 'QC'"
     try:
-        flags = as_floats(to_host(as_array(qc, "qc")))
+        flags = as_floats(matrix.per_row(qc, "qc"))
     except TypeError as error:
         raise TypeError(f"{wanted} ({error})") from None
     if (odd := flags[(flags != 0) & (flags != 1) & ~np.isnan(flags)]).size:
@@ -98,6 +98,7 @@ def _batches(batch: Any, matrix: Matrix) -> tuple[Array, Array]:
     """The sorted labels, and each row's position among them."""
     if batch is None:
         return np.array([None]), np.zeros(matrix.rows, np.int64)
+    batch = matrix.labels.samples(batch, "batch")
     if isinstance(batch, list | tuple):
         batch = np.array(batch, object)  # or a NaN amid text would become the text "nan"
     labels = np.asarray(to_host(batch) if compat.is_array_api_obj(batch) else batch)

@@ -47,11 +47,11 @@ def drift(
     (Axes, Axes)
         Before and after.
     """
-    matrix = Matrix(y, axis, "injections × features", order=order, qc=qc, batch=batch)
-    sequence = Sequence(order, qc, batch, matrix)
+    matrix = Matrix(y, axis, "injections × features", order)
+    sequence = Sequence(matrix, qc, batch)
     column, name = _find(feature, y, matrix)
     raw, trend, corrected = (_column(table, column, matrix) for table in (y, result.trend, result.corrected))
-    x, x_label = _positions(order, sequence)
+    x, x_label = _positions(sequence)
     if axes is None:
         axes = plt.subplots(2, 1, sharex=True, sharey=True, figsize=(8, 5), layout="constrained")[1]
     before, after = axes
@@ -143,11 +143,10 @@ def _column(table: Any, column: int, like: Matrix) -> Array:
     return _numbers(matrix.view[:, column])
 
 
-def _positions(order: Any, sequence: Sequence) -> tuple[Array, str]:
+def _positions(sequence: Sequence) -> tuple[Array, str]:
     """Run order as given or, if the batches overlap in it, the count of injections through them all."""
-    time, batch = sequence.row_time, sequence.row_batch
+    order, time, batch = sequence.order, sequence.row_time, sequence.row_batch
     in_time = batch[np.lexsort((batch, time))]
-    order = to_host(as_array(order, "order", dates=True))
     if np.count_nonzero(np.diff(in_time)) == sequence.batches - 1 and order.dtype.kind != "m":
         return np.asarray(order), "run order"
     return np.argsort(sequence.ranked) + 1, "injection, batch by batch"
