@@ -1,24 +1,25 @@
 """Drift correction: removing each feature's trend through the QC injections, and aligning batches."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ._backend.arrays import Array
-from ._backend.device import place_for
+from ._backend.device import Place, place_for
 from ._core.kernels import KERNELS
 from ._core.method import Method
 from ._drift.blend import Candidates
 from ._drift.fixed import FixedSpan
-from ._drift.pooling import panel_of, pooled_blend
-from ._drift.readings import Readings, Scale, Trends
+from ._drift.pooling import pooled_blend
+from ._drift.readings import Scale
 from ._drift.removal import Removal
 from ._drift.sequence import Sequence
 from ._inputs.arrays import like
 from ._inputs.options import one_of, positive_number, whole_number
 from ._loess import MOST_ITERATIONS
-from ._matrix import Matrix, hold_memory
+from ._matrix import GPU_CORES, Matrix, hold_memory
 
-SECONDS_PER_CELL, SECONDS_PER_QC_CELL = 1e-8, 1.5e-7
+SECONDS_PER_CELL, SECONDS_PER_QC_CELL = 7e-9, 7e-8
+# Starting the kernels, however small the table.
+GPU_SECONDS = 0.05
 
 
 class DriftReport(NamedTuple):
@@ -126,24 +127,23 @@ def correct_drift(
         raise ValueError(f"log_base must be above 1, such as 2 or 10; got {log_base:g}")
 
     seconds = matrix.columns * (SECONDS_PER_CELL * matrix.rows + SECONDS_PER_QC_CELL * sequence.qcs)
-    with place_for(matrix.given, device, seconds, seconds) as place:
-        place = place.for_work(seconds)
+
+    def correct(place: Place) -> Removal:
         hold_memory(place)
-        knots = sequence.knots(sequence.is_qc | (fixed_span is not None))
+        place, knots = place.for_work(seconds), sequence.knots(sequence.is_qc | (fixed_span is not None))
         removal = Removal(matrix, sequence, knots, Scale(log_base), place)
         rsd = removal.survey()
-        fit: Callable[[Readings], Trends]
         if fixed_span is None:
-            candidates = Candidates(sequence, method.kernel, method.degree, method.iterations, place)
-            fit = pooled_blend(candidates, removal.readings, panel_of(rsd), sequence.qcs, removal.step, place)
+            candidates = Candidates(sequence, method, place)
+            removal.remove(pooled_blend(candidates, removal.readings, rsd, removal.step, place), min_qc)
         else:
-            fit = FixedSpan(sequence, fixed_span, method, "cpu" if place.on_host else "auto")
-            min_qc = max(min_qc, method.fewest_neighbors)
-        removal.remove(fit, min_qc)
+            fit = FixedSpan(sequence, fixed_span, method, place, seconds)
+            removal.remove(fit, max(min_qc, method.fewest_neighbors))
+        return removal
+
+    with place_for(matrix.given, device, seconds, GPU_SECONDS + seconds / GPU_CORES) as place:
+        done = place.run(correct)
         columns = slice(None) if matrix.given.ndim == 2 else 0
-        return DriftCorrection(
-            matrix.like_y(removal.corrected),
-            matrix.like_y(removal.trend),
-            matrix.like_y(removal.status),
-            DriftReport(*(like(removal.report[i, columns], matrix.given) for i in range(3))),
-        )
+        report = DriftReport(*(like(done.report[i, columns], matrix.given) for i in range(3)))
+        corrected, trend, status = map(matrix.like_y, (done.corrected, done.trend, done.status))
+    return DriftCorrection(corrected, trend, status, report)

@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from ._backend.arrays import ALL, Array, namespace, to_host
-from ._backend.device import Place
+from ._backend.arrays import ALL, Array, beside, namespace, to_host
+from ._backend.cuda import native
+from ._backend.place import Place
 from ._config import MIB
 from ._containers.labels import labels_of
 from ._inputs.arrays import as_array, as_floats, is_single_precision, like
 
 # The largest freed array by which glibc adjusts how much memory it holds on to.
 LARGEST_HINT = 31 * MIB
+# A cautious guess at how many cores a GPU is worth in these jobs.
+GPU_CORES = 30
 
 
 class Matrix:
@@ -23,6 +26,7 @@ class Matrix:
         if array.ndim > 2 or 0 in array.shape:
             raise ValueError(f"y must be a table of {layout}; got shape {tuple(array.shape)}")
         self.axis, self.single = self.labels.axis, is_single_precision(array)
+        array = native(array)
         self.view = array[:, None] if array.ndim == 1 else array.T if self.axis else array
         self.rows: int = self.view.shape[0]
         self.columns: int = self.view.shape[1]
@@ -48,17 +52,20 @@ class Matrix:
             if isinstance(block, np.ndarray):
                 block = block[(ALL,) * axis + (index,)]  # take would first copy the whole strided block
             else:
-                block = namespace(block).take(block, like(index, block), axis=axis)
-        return place.put(as_floats(block if namespace(block) is place.xp else to_host(block)))
+                block = namespace(block).take(block, beside(index, block), axis=axis)
+        return as_floats(place.put(as_floats(block, self.single)))
 
-    def output(self, shape: tuple[int, ...], place: Place, dtype: str | None = None) -> Array:
-        """Room for a result: on the place if y is there, else on the host."""
-        xp, device = (place.xp, place.device) if namespace(self.given) is place.xp else (np, "cpu")
+    def output(
+        self, shape: tuple[int, ...], place: Place, dtype: str | None = None, there: bool = False
+    ) -> Array:
+        """Room for a result: on the place if y is, or if it is wanted `there`, and else on the host."""
+        xp, device = (place.xp, place.device) if there or place.holds(self.view) else (np, "cpu")
         dtype = dtype or ("float32" if self.single else "float64")
         return xp.empty(shape, dtype=getattr(xp, dtype), device=device)
 
     def like_y(self, result: Array) -> Array:
         """Give a (rows, columns) result the orientation, array type and device of y."""
+        result = to_host(result) if isinstance(self.view, np.ndarray) else result
         return like(result[:, 0] if self.given.ndim == 1 else result.T if self.axis else result, self.given)
 
 
@@ -72,6 +79,6 @@ def store(output: Array, index: Any, values: Array) -> None:
 def hold_memory(place: Place) -> None:
     """Keep each block's temporaries for the next, instead of faulting their pages in again.
 
-    glibc returns free memory to the system beyond twice the largest array yet freed. This one is never touched.
+    glibc gives back free memory beyond twice the largest array yet freed. This one is never touched.
     """
     np.empty(min(LARGEST_HINT, place.memory // 2), np.uint8)

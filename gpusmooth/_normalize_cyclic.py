@@ -5,19 +5,21 @@ from typing import Any
 import numpy as np
 
 from ._backend.arrays import Array
-from ._backend.device import place_for
+from ._backend.device import Place, place_for
 from ._cyclic.curves import LINE, Lowess
 from ._cyclic.cycles import Samples
 from ._inputs.arrays import as_floats
 from ._inputs.options import one_of, positive_number, whole_number
 from ._loess import MOST_ITERATIONS
-from ._matrix import Matrix, hold_memory
+from ._matrix import GPU_CORES, Matrix, hold_memory
 from ._scatter.presence import lowest_weight, positive, refuse_negative
 
 METHODS = {"fast": Samples.fast, "pairs": Samples.pairs, "affy": Samples.affy}
 # Half a million curves a cycle. A table with more samples than this is most likely transposed.
 MOST_PAIRED_SAMPLES = 1000
-SECONDS_PER_CELL_AND_PASS = 1.5e-8
+SECONDS_PER_CELL_AND_PASS = 1.2e-8
+# Starting the kernels for one set of curves.
+GPU_STEP_SECONDS = 0.02
 
 
 def normalize_cyclic(
@@ -78,13 +80,18 @@ def normalize_cyclic(
     weights = _gene_weights(weights, matrix)
     curves = matrix.columns * (1 if method == "fast" else (matrix.columns - 1) / 2)
     seconds = SECONDS_PER_CELL_AND_PASS * matrix.rows * curves * cycles * (1 + iterations)
-    with place_for(matrix.given, device, seconds, seconds) as place:
+    steps = cycles * (1 if method == "fast" else 2 * matrix.columns)
+
+    def normalize(place: Place) -> Array:
         hold_memory(place)
         lowess = Lowess(span, iterations, None if weights is None else place.put(weights[None, :]))
         samples = Samples(matrix, lowess, place.for_work(seconds))
         for _ in range(cycles):
             cycle(samples)
-        return matrix.like_y(samples.values.T)
+        return samples.values
+
+    with place_for(matrix.given, device, seconds, GPU_STEP_SECONDS * steps + seconds / GPU_CORES) as place:
+        return matrix.like_y(place.run(normalize).T)
 
 
 def _check_size(matrix: Matrix, span: float, method: str) -> None:

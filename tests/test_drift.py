@@ -181,6 +181,7 @@ def test_masked_integer_and_single_features():
     masked = corrected(np.ma.masked_less(np.where(counts > 0, counts, -999), 0), order, qc, batch)
     assert_array_equal(masked.mask, counts == 0)
     assert_allclose(masked.filled(0), expected.corrected)
+    assert gs.correct_drift(np.ma.masked_invalid(y[:, 0]), order, qc, batch).report.d_ratio > 0
     one, column = (gs.correct_drift(values, order, qc, batch) for values in (y[:, 0], y[:, :1]))
     for ours, theirs in zip(fields(one), fields(column), strict=True):
         assert_array_equal(ours, theirs[..., 0], strict=True)
@@ -233,6 +234,21 @@ def test_the_reported_rsd_does_not_flatter(name):
     samples = np.where((result.status[table.batch] == UNCORRECTED), np.nan, result.corrected)[~table.qc]
     real = 100 * np.nanstd(samples, axis=0, ddof=1) / np.nanmean(samples, axis=0)
     assert 0.95 < np.nanmedian(result.report.rsd_after / real) < 1.3
+
+
+def test_wild_qcs_side_by_side_do_not_vouch_for_each_other_in_the_report():
+    y, order, qc, batch = simulate(features=100, batches=1, qcs=20, missing=0)
+    rows = np.flatnonzero(qc)
+    starts = np.random.default_rng(0).integers(1, 18, 100)
+    y[rows[[starts, starts + 1]], np.arange(100)] *= 3
+    ratios = []
+    for hidden in rows[1:-1]:
+        seen = y.copy()
+        seen[hidden] = np.nan
+        ratios.append((y / gs.correct_drift(seen, order, qc, batch).trend)[hidden])
+    expected = 100 * np.vstack(ratios).std(axis=0, ddof=1) / np.vstack(ratios).mean(axis=0)
+    reported = gs.correct_drift(y, order, qc, batch).report.rsd_after
+    assert np.median(reported / expected) == pytest.approx(1, abs=0.03)
 
 
 def test_a_wild_qc_does_not_bend_the_trend():

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backend.arrays import Array, argsort, beside, namespace, pick, positions, search, unsort
-from .._core.kernels import KERNELS, kernel_weights, window_rule
+from .._core.kernels import KERNELS, kernel_weights, window_shapes
 from .._core.method import Method
 from .._core.robustness import MEAN_SHARE, MEDIANS
 
@@ -124,8 +124,8 @@ class _Cells:
         centres = xp.where(occupied, self.knots + self.sums(prior * self._offset) / mass, xp.inf)
         distance = xp.abs(centres[:, None, :] - self.knots[..., None])
         nearest = xp.min(distance, axis=2)
-        window = window_rule(LINE.kernel, True, xp.where, xp.hypot)
-        scale, reach, _ = window(xp.maximum(bandwidths, nearest), nearest, xp.abs(self.knots))
+        bandwidths = xp.maximum(bandwidths, nearest)
+        scale, reach, _ = window_shapes(LINE.kernel, True, bandwidths, nearest, xp.abs(self.knots))
         return kernel_weights(LINE.kernel, distance, *(part[..., None] for part in (nearest, scale, reach)))
 
     def local_lines(self, kernel: Array, weights: Array, y: Array, total: Array, otherwise: Array) -> Array:

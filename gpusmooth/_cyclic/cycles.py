@@ -4,8 +4,10 @@ import math
 from functools import reduce
 from operator import add
 
+import numpy as np
+
 from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_host
-from .._backend.device import Place
+from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .._matrix import Matrix, store
 from .curves import Lowess
@@ -18,7 +20,11 @@ class Samples:
 
     def __init__(self, matrix: Matrix, lowess: Lowess, place: Place) -> None:
         self._matrix, self._lowess, self._place = matrix, lowess, place
-        self.values = matrix.output((matrix.columns, matrix.rows), place)
+        # A host table that fits a GPU twice over, as "affy" needs, stays there through all cycles.
+        fits = 16 * matrix.rows * matrix.columns < place.memory / 2
+        self.values = matrix.output(
+            (matrix.columns, matrix.rows), place, there=fits and isinstance(matrix.view, np.ndarray)
+        )
         knots = min(lowess.knots, matrix.rows)
         curve_bytes = 8 * (24 * matrix.rows + 5 * knots**2)
         self._step = place.batch(curve_bytes, CELLS_IN_CACHE / (matrix.rows + knots**2 / 8))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._backend.arrays import ALL, Array, empty, matmul_into
-from .._backend.device import Place
+from .._backend.place import Place
 
 # Rows of a tile. Longer ones multiply more zeros, and shorter ones take more calls.
 HOST_TILE, DEVICE_TILE = 16, 128

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, namespace
-from .._backend.device import Place
+from .._backend.place import Place
 from .._core.kernels import Kernel, kernel_weights
+from .._core.method import Method
 from .._inputs.arrays import as_floats
 from .banded import Banded
 from .readings import TINY, Readings, Trends, column_sums
@@ -24,10 +25,10 @@ GAUSSIAN_REACH = 5
 LEVEL_PRIOR, SLOPE_PRIOR = 0.01, 0.1
 # How far the sharpest candidate goes beyond the narrowest fit, to undo its flattening of peaks.
 SHARPENING = 0.5
-# A QC further than this many deviations from its neighbours' level loses weight.
-OUTLIER, LEAST_WEIGHT = 2.0, 1e-6
+# A QC further than this many deviations from its neighbours' level loses weight, as the fourth power.
+OUTLIER, LEAST_WEIGHT = 2.25, 1e-6
 # A QC at an end of its batch is predicted from one side, and with an error this much larger.
-END_ERROR = 3.0**0.5
+END_ERROR = 2.0
 # The odds, before seeing a feature, that a single candidate suits it better than the pooled blend.
 OWN_ODDS = 0.03
 # Log differences below this are rounding.
@@ -44,9 +45,14 @@ class Prediction(NamedTuple):
 
 
 class Window:
-    """Sums over each QC's neighbours in its batch. Weights fall with rank; polynomials are in run order."""
+    """Sums over each QC's neighbours in its batch. Weights fall with rank; polynomials are in run order.
 
-    def __init__(self, sequence: Sequence, kernel: Kernel, width: float, degree: int, place: Place) -> None:
+    Neighbours fewer than `nearest` QCs away are left out.
+    """
+
+    def __init__(
+        self, sequence: Sequence, kernel: Kernel, width: float, degree: int, place: Place, nearest: int = 1
+    ) -> None:
         bandwidth, time = width / kernel.fwhm, sequence.time
         reach = bandwidth * (1 if kernel.compact else GAUSSIAN_REACH)
         # The widest window has many QCs for its slope, and must follow a straight drift exactly.
@@ -54,7 +60,8 @@ class Window:
 
         def entries(rows: Array, columns: Array, inside: Array) -> Array:
             ranks, offsets = np.abs(columns - rows[:, None]), time[columns] - time[rows, None]
-            weights = kernel_weights(kernel, 1.0 * ranks, 0.0, 1 / bandwidth, reach) * (inside & (ranks > 0))
+            weights = kernel_weights(kernel, 1.0 * ranks, 0.0, 1 / bandwidth, reach)
+            weights *= inside & (ranks >= nearest)
             offsets = np.where(weights > 0, offsets, 0.0)
             # In units of the window's typical step between QCs.
             step = np.vecdot(weights, np.abs(offsets)) / np.vecdot(weights, ranks)
@@ -104,17 +111,18 @@ class Weighed:
 class Candidates:
     """The fits on offer for one sequence, and how well each predicts the QCs that it has not seen."""
 
-    def __init__(
-        self, sequence: Sequence, kernel: Kernel, degree: int, iterations: int, place: Place
-    ) -> None:
-        longest = int(np.diff(sequence.starts).max())
+    def __init__(self, sequence: Sequence, method: Method, place: Place) -> None:
+        kernel, degree, longest = method.kernel, method.degree, int(np.diff(sequence.starts).max())
         widths = [width for width in WIDTHS if width in (*WIDTHS[:2], WIDTHS[-1]) or 2 * width < longest]
         # The batch's level is the first fit. Then come these windows, each with its degrees.
         self._fits = [
             (Window(sequence, kernel, width, degree, place), sorted({degree, degree * (width > WIDTHS[0])}))
             for width in widths
         ]
-        self.iterations, self._xp = iterations, place.xp
+        # A QC's next neighbours do not judge it. Otherwise two wild ones would vouch for each other,
+        # and a QC that is left out would still choose the weights of those that predict it.
+        self._jury = Window(sequence, kernel, WIDTHS[1], 0, place, nearest=2)
+        self.qcs, self.iterations, self._xp = sequence.qcs, method.iterations, place.xp
         single = np.eye(1 + sum(len(degrees) for _, degrees in self._fits))
         narrowest, next_wider = single[-len(widths)], single[1 - len(widths)]
         # Each candidate as shares of the fits.
@@ -125,20 +133,19 @@ class Candidates:
 
         The errors are in units of each feature's noise, and 0 where a QC cannot be predicted.
         """
-        xp, narrow = self._xp, self._fits[0][0]
+        xp = self._xp
         judged = as_floats(readings.accompanied)
-        count, unit = (
-            xp.maximum(column_sums(judged), 1.0),
-            xp.minimum(judged, readings.sides * (2 / END_ERROR)),
-        )
+        count = xp.maximum(column_sums(judged), 1.0)
+        unit = xp.maximum(as_floats(readings.inner), judged / END_ERROR)
         start = readings.ones * trust
         weighed, size = Weighed(readings, start), judged
         for _ in range(self.iterations):
-            size = xp.abs(readings.logs - narrow.predict(weighed, [0])[0].value)
+            size = xp.abs(readings.logs - self._jury.predict(weighed, [0])[0].value)
             size *= unit
             # A mean of roots resists outliers nearly as a median does, without sorting.
             size *= 1.0 / (xp.square(column_sums(xp.sqrt(size)) / (count * MEAN_ROOT)) + LEAST_NOISE)
             weights = OUTLIER**2 / (size * size)
+            weights *= weights
             weights += LEAST_WEIGHT
             weighed = Weighed(readings, xp.minimum(weights, start))
         return weighed, size
@@ -194,6 +201,7 @@ def _pull_together(offsets: Array, mass: Array, noise: Array) -> Array:
     """The part of (batches, k) offsets from the reference that is likely to be the QCs' own noise."""
     xp = namespace(offsets)
     batches = xp.sum(as_floats(mass > 0), axis=0)
-    between = xp.sum(mass * offsets * offsets, axis=0) / (xp.sum(mass, axis=0) + TINY)
-    between *= batches / xp.maximum(batches - 1.0, 1.0)
+    spread = xp.sum(mass * offsets * offsets, axis=0) / xp.maximum(batches - 1.0, 1.0)
+    # The variance of the true offsets. This takes the noise off a large spread, and stays positive.
+    between = spread * spread / (spread + noise) * batches / (xp.sum(mass, axis=0) + TINY)
     return offsets * noise / (noise + mass * between)

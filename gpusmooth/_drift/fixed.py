@@ -6,8 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backend.arrays import Array, beside, empty, namespace
+from .._backend.place import Place
+from .._config import config, settings
 from .._core.method import Method
 from .._loess import loess
+from .._scatter.choose import SMALL_JOB_SECONDS, numba_installed
 from .blend import Weighed
 from .readings import TINY, Readings, Trends
 from .sequence import Sequence
@@ -20,7 +23,8 @@ class FixedSpan:
     sequence: Sequence
     span: float
     method: Method
-    device: str
+    place: Place
+    seconds: float  # of the whole correction
 
     def __call__(self, readings: Readings) -> Trends:
         """The curves have a knot at every injection."""
@@ -40,15 +44,17 @@ class FixedSpan:
         return Trends(level, reference, curve, logs - plain.unseen_level, logs - unseen)
 
     def _loess(self, time: Array, logs: Array, at: Array | None) -> Array:
-        method = self.method
-        return loess(
-            time,
-            logs,
-            at=at,
-            span=max(self.span, method.fewest_neighbors / len(time)),
-            degree=method.degree,
-            kernel=method.kernel.name,
-            iterations=method.iterations,
-            extrapolate="constant",
-            device=self.device,
-        )
+        # Each call sees one batch of one block, and so cannot tell that the job is worth compiling for.
+        large = self.seconds > SMALL_JOB_SECONDS and settings.get().compiled == "auto" and numba_installed()
+        with config(compiled=True if large else None):
+            return loess(
+                time,
+                logs,
+                at=at,
+                span=max(self.span, self.method.fewest_neighbors / len(time)),
+                degree=self.method.degree,
+                kernel=self.method.kernel.name,
+                iterations=self.method.iterations,
+                extrapolate="constant",
+                device="cpu" if self.place.on_host else "auto",
+            )

@@ -8,7 +8,7 @@ from operator import add
 import numpy as np
 
 from .._backend.arrays import Array, slices, to_host
-from .._backend.device import Place
+from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .blend import LEAST_NOISE, Blend, Candidates
 from .readings import Readings
@@ -21,7 +21,7 @@ FAILED = 2.5
 ORDINARY_FEATURES = 10
 
 
-def panel_of(rsd: Array) -> Array:
+def _panel(rsd: Array) -> Array:
     """Features spread evenly from the steadiest to the noisiest, whatever their order in the table."""
     (varied,) = np.nonzero(rsd > 0)
     ranked = varied[np.argsort(rsd[varied])]
@@ -29,10 +29,10 @@ def panel_of(rsd: Array) -> Array:
 
 
 def pooled_blend(
-    candidates: Candidates, read: Callable[[Array], Readings], panel: Array, qcs: int, step: int, place: Place
+    candidates: Candidates, read: Callable[[Array], Readings], rsd: Array, step: int, place: Place
 ) -> Blend:
-    """Learn from the features of `panel`, which `read` gives `step` at a time."""
-    xp, trust = place.xp, np.ones(qcs)
+    """Learn from a panel of the features, chosen by their raw `rsd`, which `read` gives `step` at a time."""
+    xp, panel, trust = place.xp, _panel(rsd), np.ones(candidates.qcs)
     if len(panel) == 0:
         return Blend(candidates, trust, candidates.shares[0], place)
 

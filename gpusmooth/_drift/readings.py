@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from .._backend.arrays import Array, namespace
-from .._backend.device import Place
+from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .banded import Banded
 from .sequence import Sequence

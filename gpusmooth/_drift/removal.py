@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import ALL, Array, namespace, slices, to_host
-from .._backend.device import Place
+from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .._matrix import Matrix, store
 from .readings import Batches, Readings, Scale, Trends, column_sums

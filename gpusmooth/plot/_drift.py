@@ -1,11 +1,11 @@
 """Pictures of a drift correction."""
 
-from collections.abc import Sequence as Pair
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from .._backend.arrays import Array, to_host
@@ -27,7 +27,7 @@ def drift(
     *,
     feature: Any = 0,
     axis: int = 0,
-    axes: Pair[Axes] | None = None,
+    axes: Any = None,
 ) -> tuple[Axes, Axes]:
     """Draw one feature against run order, with its trend, and again after correction.
 
@@ -80,6 +80,9 @@ def drift(
             after.text(x[rows[0]], 0.98, f" {label}", parse_math=False, **at_top)
     before.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
     after.set_xlabel(x_label)
+    if x.dtype.kind == "M":
+        dates = ConciseDateFormatter(after.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+        after.xaxis.set_major_formatter(dates)
     return before, after
 
 
