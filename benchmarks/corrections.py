@@ -34,7 +34,7 @@ DRIFT_JOBS = [
 CYCLIC_JOBS = [
     (20_000, 100, "fast", 0, False),
     (20_000, 100, "fast", 0.05, False),
-    (20_000, 100, "fast", 0, True),
+    (20_000, 10, "fast", 0, True),
     (300_000, 7, "fast", 0, False),
     (900, 400, "fast", 0.2, False),
     (20_000, 12, "pairs", 0, False),

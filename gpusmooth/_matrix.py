@@ -82,3 +82,15 @@ def hold_memory(place: Place) -> None:
     glibc gives back free memory beyond twice the largest array yet freed. This one is never touched.
     """
     np.empty(min(LARGEST_HINT, place.memory // 2), np.uint8)
+
+
+def near_range(curve: Array, values: Array, counted: Array, axis: int) -> Array:
+    """Keep a curve within half their range of the values that it was fitted to.
+
+    A local line that is carried far from a few close rows can otherwise reach any height.
+    """
+    xp = namespace(curve)
+    low = xp.min(xp.where(counted, values, xp.inf), axis=axis, keepdims=True)
+    high = xp.max(xp.where(counted, values, -xp.inf), axis=axis, keepdims=True)
+    margin = 0.5 * (high - low)
+    return xp.where(low <= high, xp.minimum(xp.maximum(curve, low - margin), high + margin), 0.0)

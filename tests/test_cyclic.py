@@ -136,6 +136,19 @@ def test_ties_and_constants(xp, method):
     assert_allclose(xp.call(gs.normalize_cyclic, alone, method=method), alone, atol=1e-12)
 
 
+@EVERY_METHOD
+@pytest.mark.parametrize("genes", [10, 400])
+def test_low_counts_with_their_ties_are_neither_flung_nor_left_to_rounding(method, genes):
+    rng = np.random.default_rng(17)
+    y = np.log2(1.0 + rng.poisson(rng.lognormal(-1, 1.5, (genes, 1)) * rng.uniform(0.5, 2, 5)))
+    y[rng.random(y.shape) < 0.2] = np.nan
+    # In narrower windows of such data, "pairs" itself multiplies any rounding with each fit.
+    options = {"method": method, "span": 0.3 if genes > 40 else 0.7}
+    result = gs.normalize_cyclic(y, **options)
+    assert np.nanmax(np.abs(result - y)) < np.nanmax(y)
+    assert_allclose(gs.normalize_cyclic(y[::-1] + 1, **options)[::-1] - 1, result, atol=1e-9, rtol=0)
+
+
 def test_one_far_gene_does_not_coarsen_the_curves():
     y = expression(3000, 3)
     y[0] = -999

@@ -135,6 +135,22 @@ def test_the_trend_is_constant_beyond_a_features_own_qcs(xp, span):
     assert (trend[4, 1:] != trend[3, 1:]).all()
 
 
+@BOTH_WAYS
+def test_a_pause_in_the_run_does_not_carry_the_trend_away(span):
+    order = np.array([0, 1, 2, 3, 4, 400, 1000, 1001, 1002, 1003, 1004])
+    y = np.array([100, 110, 120, 130, 140, 120, 100, 110, 120, 130, 140])
+    trend = gs.correct_drift(y, order, order != 400, span=span if span == "auto" else 0.4).trend
+    assert 80 < trend[5] < 170
+
+
+def test_offsets_without_noise_leave_nothing_to_rounding():
+    y, order, qc, batch = small(features=40)
+    y = np.where(np.isnan(y), np.nan, np.random.default_rng(0).lognormal(size=(3, 40))[batch])
+    values = corrected(y, order, qc, batch)
+    assert_allclose(np.nanmin(values, axis=0), np.nanmax(values, axis=0), rtol=1e-9)
+    assert_allclose(corrected(3 * y, order, qc, batch), 3 * values, rtol=1e-9)
+
+
 def test_samples_have_no_say_in_the_trend():
     y, order, qc, batch = small()
     other = np.where(qc[:, None], y, np.random.default_rng(0).lognormal(size=y.shape))

@@ -7,19 +7,23 @@ Arrays have shape (g, n) for g curves, or (1, n) where all curves share them.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .._backend.arrays import Array, argsort, beside, namespace, pick, positions, search, unsort
 from .._core.kernels import KERNELS, kernel_weights, window_shapes
 from .._core.method import Method
-from .._core.robustness import MEAN_SHARE, MEDIANS
+from .._core.robustness import ARITHMETIC_SHARE, MEAN_SHARE, MEDIANS
+from .._matrix import near_range
 
 LINE = Method(KERNELS["tricube"], degree=1, predictors=1)
 # Knots at span 1, and at most. Half divide the rows evenly and half the range, so no cell is full or wide.
 KNOTS, MOST_KNOTS = 128, 1024
 # Shares of a total below this are the rounding of its running sum.
 NEGLIGIBLE = 1e-11
+# Rows that spread over less than this share of their window give no slope.
+LEAST_SPREAD = 1e-3
 
 
 @dataclass(frozen=True)
@@ -43,16 +47,18 @@ class Lowess:
             y, prior = xp.where(present, y, 0.0), xp.where(present, prior, 0.0)
         cells = _Cells(x, self.knots)
         kernel = cells.kernel(prior, self._bandwidths(cells, prior))
+        rounding = ARITHMETIC_SHARE * cells.magnitude
         total = xp.sum(prior, axis=1, keepdims=True)
         values = cells.local_lines(kernel, prior, y, total, 0.0)
         for _ in range(self.iterations):
             size = xp.abs(y - cells.between(values))
             mean = xp.vecdot(size, prior)[:, None] / total
             cutoff = xp.maximum(MEDIANS * self._median(size, prior, present), MEAN_SHARE * mean)
-            size *= xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
+            size *= 1.0 / xp.maximum(cutoff, rounding)
             weights = xp.square(xp.maximum(1.0 - size * size, 0.0))
             weights *= prior
             values = cells.local_lines(kernel, weights, y, total, values)
+        values = near_range(values, y, prior > 0, axis=1)
         ranks = xp.broadcast_to(positions(x.shape[1], x), order.shape)
         return _along(cells.between(values), unsort(ranks, order))
 
@@ -90,12 +96,17 @@ class Lowess:
         return xp.mean(_along(ordered, middle), axis=1, keepdims=True)
 
 
+class _Kernel(NamedTuple):
+    weights: Array  # (g, knots, cells)
+    least_variance: Array  # (g, knots): of x in a window, for it to have a slope
+
+
 class _Cells:
     """Sorted rows cut at knots. Cell i holds the rows from knot i up to, but not at, the next."""
 
     def __init__(self, x: Array, most: int) -> None:
         xp, (groups, rows) = namespace(x), x.shape
-        slack = NEGLIGIBLE * (xp.abs(x[:, :1]) + xp.abs(x[:, -1:]))
+        self.magnitude = xp.abs(x[:, :1]) + xp.abs(x[:, -1:]) + 1e-100
         self.x = self.knots = x = x - x[:, rows // 2][:, None]
         if rows > most:
             shares = np.linspace(0, 1, most // 2)
@@ -103,7 +114,7 @@ class _Cells:
             by_value = x[:, :1] + (x[:, -1:] - x[:, :1]) * beside(shares[1:-1], x)
             self.knots = xp.sort(xp.concat([by_rank, by_value], axis=1), axis=1)
         # Cutting just below each knot keeps together the rows that only rounding sets apart from it.
-        cuts = self.knots - slack
+        cuts = self.knots - NEGLIGIBLE * self.magnitude
         self._edges = xp.concat([search(x, cuts), beside(np.full((groups, 1), rows), x)], axis=1)
         self._cell = search(cuts, x, "right") - 1
         self._offset = x - pick(self.knots, self._cell)
@@ -117,28 +128,33 @@ class _Cells:
         sums = np.add.reduceat(values.ravel(), starts.ravel()).reshape(starts.shape)
         return sums * (np.diff(self._edges) > 0)
 
-    def kernel(self, prior: Array, bandwidths: Array) -> Array:
-        """The (g, knots, cells) weights, taken at the cells' centres of mass."""
+    def kernel(self, prior: Array, bandwidths: Array) -> _Kernel:
+        """Weights are taken at the cells' centres of mass."""
         xp, mass = namespace(prior), self.sums(prior)
         occupied = mass > NEGLIGIBLE * xp.sum(mass, axis=1, keepdims=True)
         centres = xp.where(occupied, self.knots + self.sums(prior * self._offset) / mass, xp.inf)
         distance = xp.abs(centres[:, None, :] - self.knots[..., None])
         nearest = xp.min(distance, axis=2)
-        bandwidths = xp.maximum(bandwidths, nearest)
+        # Rows that only rounding sets apart make a window of ties, however it falls.
+        bandwidths = xp.maximum(xp.maximum(bandwidths, nearest), NEGLIGIBLE / LEAST_SPREAD * self.magnitude)
         scale, reach, _ = window_shapes(LINE.kernel, True, bandwidths, nearest, xp.abs(self.knots))
-        return kernel_weights(LINE.kernel, distance, *(part[..., None] for part in (nearest, scale, reach)))
+        weights = kernel_weights(
+            LINE.kernel, distance, *(part[..., None] for part in (nearest, scale, reach))
+        )
+        return _Kernel(weights, xp.square(LEAST_SPREAD * bandwidths))
 
-    def local_lines(self, kernel: Array, weights: Array, y: Array, total: Array, otherwise: Array) -> Array:
+    def local_lines(self, kernel: _Kernel, weights: Array, y: Array, total: Array, otherwise: Array) -> Array:
         """The fits at the knots, and `otherwise` where a window has no weight."""
         xp = namespace(y)
         with_x = weights * self.x
         terms = (weights, with_x, with_x * self.x)
         sums = [self.sums(term) for term in terms] + [self.sums(term * y) for term in terms[:2]]
-        moments = xp.stack(xp.broadcast_arrays(*sums), axis=1) @ kernel.mT
+        moments = xp.stack(xp.broadcast_arrays(*sums), axis=1) @ kernel.weights.mT
         mass = moments[:, 0, :]
         mean, square, level, cross = (moments[:, i, :] / mass for i in range(1, 5))
         spread = square - mean * mean
-        slope = xp.where(spread > NEGLIGIBLE * square, (cross - mean * level) / spread, 0.0)
+        sloped = spread > NEGLIGIBLE * square + kernel.least_variance
+        slope = xp.where(sloped, (cross - mean * level) / spread, 0.0)
         return xp.where(mass > NEGLIGIBLE * total, level + slope * (self.knots - mean), otherwise)
 
     def between(self, values: Array) -> Array:

@@ -10,6 +10,7 @@ from .._backend.place import Place
 from .._config import config, settings
 from .._core.method import Method
 from .._loess import loess
+from .._matrix import near_range
 from .._scatter.choose import SMALL_JOB_SECONDS, numba_installed
 from .blend import Weighed
 from .readings import TINY, Readings, Trends
@@ -34,11 +35,13 @@ class FixedSpan:
         curve, unseen = empty((len(time), logs.shape[1]), logs), empty(logs.shape, logs)
         for batch in np.flatnonzero(np.diff(sequence.starts) >= self.method.fewest_neighbors):
             qcs, rows = (slice(*edges[batch : batch + 2].tolist()) for edges in (sequence.starts, starts))
-            curve[rows, :] = self._loess(sequence.time[qcs], logs[qcs, :], time[rows])
+            fit = self._loess(sequence.time[qcs], logs[qcs, :], time[rows])
+            curve[rows, :] = near_range(fit, logs[qcs, :], readings.present[qcs, :], axis=0)
             # Each fold is hidden in a copy of its own, so that one call fits them all.
             fold = beside((np.arange(qcs.stop - qcs.start) - 1)[:, None] % FOLDS, logs)
             hidden = xp.stack([readings.inner[qcs, :] & (fold == i) for i in range(FOLDS)], axis=1)
-            fits = self._loess(sequence.time[qcs], xp.where(hidden, math.nan, logs[qcs, :][:, None, :]), None)
+            seen = xp.where(hidden, math.nan, logs[qcs, :][:, None, :])
+            fits = near_range(self._loess(sequence.time[qcs], seen, None), seen, xp.isfinite(seen), axis=0)
             unseen[qcs, :] = xp.sum(xp.where(hidden, fits, 0.0), axis=1)
         level, reference = plain.total / (plain.mass + TINY), xp.zeros_like(readings.centre)
         return Trends(level, reference, curve, logs - plain.unseen_level, logs - unseen)

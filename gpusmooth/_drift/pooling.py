@@ -19,11 +19,13 @@ PANEL = 512
 FAILED = 2.5
 # Each injection starts as if this many features had found it ordinary.
 ORDINARY_FEATURES = 10
+# Errors this small against the noise are the rounding of an exact fit, and tell nothing.
+LEAST_SIZE = 1e-4
 
 
 def _panel(rsd: Array) -> Array:
     """Features spread evenly from the steadiest to the noisiest, whatever their order in the table."""
-    (varied,) = np.nonzero(rsd > 0)
+    (varied,) = np.nonzero(rsd > 100 * LEAST_NOISE)
     ranked = varied[np.argsort(rsd[varied])]
     return ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), PANEL)).astype(np.int64)]
 
@@ -43,7 +45,7 @@ def pooled_blend(
 
     def injection_errors(readings: Readings, trust: Array) -> Array:
         _, size = candidates.weigh(readings, trust)
-        return xp.stack([xp.sum(size, axis=1), xp.sum(as_floats(size > LEAST_NOISE), axis=1)])
+        return xp.stack([xp.sum(size, axis=1), xp.sum(as_floats(size > LEAST_SIZE), axis=1)])
 
     def error_products(readings: Readings, trust: Array) -> Array:
         weighed, _ = candidates.weigh(readings, trust)
