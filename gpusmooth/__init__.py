@@ -4,24 +4,34 @@ from ._backend.device import DeviceChoice, which_device
 from ._config import config
 from ._correct_drift import DriftCorrection, DriftReport, correct_drift
 from ._drift.removal import DriftStatus
+from ._fit_loess import LoessFit, fit_loess
 from ._gaussian_smooth import gaussian_smooth
+from ._inference.tasks import FitStatus
 from ._kernel_smooth import kernel_smooth
 from ._loess import loess
 from ._normalize_cyclic import normalize_cyclic
+from ._select import BandwidthSelection, SpanSelection, select_bandwidth, select_span
 from ._widths import fwhm_to_sigma, sigma_to_fwhm
 
 __all__ = [
+    "BandwidthSelection",
     "DeviceChoice",
     "DriftCorrection",
     "DriftReport",
     "DriftStatus",
+    "FitStatus",
+    "LoessFit",
+    "SpanSelection",
     "config",
     "correct_drift",
+    "fit_loess",
     "fwhm_to_sigma",
     "gaussian_smooth",
     "kernel_smooth",
     "loess",
     "normalize_cyclic",
+    "select_bandwidth",
+    "select_span",
     "sigma_to_fwhm",
     "which_device",
 ]

@@ -10,18 +10,29 @@ from typing import Literal
 MIB = 2**20
 LEAST_MEMORY = MIB
 
+Switch = bool | Literal["auto"]
+
 
 @dataclass(frozen=True)
 class Settings:
     memory: int | None = None
-    compiled: bool | Literal["auto"] = "auto"
+    compiled: Switch = "auto"
+    progress: Switch = "auto"
 
 
 settings: ContextVar[Settings] = ContextVar("gpusmooth_settings", default=Settings())  # noqa: B039 (frozen)
 
 
+def _switch(value: Switch, name: str) -> Switch:
+    if not isinstance(value, bool) and value != "auto":
+        raise ValueError(f"{name} must be True, False or 'auto'; got {value!r}")
+    return value
+
+
 @contextmanager
-def config(*, memory: float | None = None, compiled: bool | Literal["auto"] | None = None) -> Iterator[None]:
+def config(
+    *, memory: float | None = None, compiled: Switch | None = None, progress: Switch | None = None
+) -> Iterator[None]:
     """Change settings inside a ``with`` block, for the current thread only.
 
     Parameters
@@ -30,8 +41,10 @@ def config(*, memory: float | None = None, compiled: bool | Literal["auto"] | No
         Bytes of working memory beyond input and output, at least 1 MiB.
         The default is 256 MiB on the CPU and half the free memory on a GPU.
     compiled : bool or "auto", optional
-        Whether to use the loops compiled by numba. ``"auto"``, the default, uses them for
-        large jobs if numba is installed. ``True`` uses them for small jobs too.
+        Whether to use our compiled loops. ``"auto"``, the default, uses them on a GPU, and for
+        large jobs if numba is installed. ``True`` uses numba for small jobs too.
+    progress : bool or "auto", optional
+        Whether a job shows a bar after two seconds. By default it does in a terminal or notebook.
 
     Examples
     --------
@@ -46,9 +59,9 @@ def config(*, memory: float | None = None, compiled: bool | Literal["auto"] | No
             raise ValueError(f"memory must be a number of bytes, at least {LEAST_MEMORY}; got {memory!r}")
         chosen = replace(chosen, memory=int(memory))
     if compiled is not None:
-        if not isinstance(compiled, bool) and compiled != "auto":
-            raise ValueError(f"compiled must be True, False or 'auto'; got {compiled!r}")
-        chosen = replace(chosen, compiled=compiled)
+        chosen = replace(chosen, compiled=_switch(compiled, "compiled"))
+    if progress is not None:
+        chosen = replace(chosen, progress=_switch(progress, "progress"))
     token = settings.set(chosen)
     try:
         yield

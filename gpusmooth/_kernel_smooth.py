@@ -1,18 +1,14 @@
 """Kernel regression: local polynomials in windows of a fixed width."""
 
-import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ._backend.arrays import to_host
-from ._containers.run import smooth_labelled
-from ._core.kernels import KERNELS
-from ._core.method import Method
-from ._inputs.options import given_width, one_of, one_per, positive_numbers, whole_number
+from ._inputs.options import given_width, one_per, positive_numbers
 from ._inputs.table import Table
-
-SAMPLED_ROWS = 256
+from ._methods import is_auto, kernel_method
+from ._run import smooth
 
 
 def kernel_smooth(
@@ -42,8 +38,9 @@ def kernel_smooth(
         Every other axis indexes features. It may be from pandas, xarray or Dask, or sparse.
     at : array, shape (m,) or (m, d), optional
         Where to evaluate the fit; `x` by default.
-    bandwidth : float or time delta, or one per predictor
+    bandwidth : float or time delta, one per predictor, or "auto"
         σ for the Gaussian kernel and the radius for the others, in the units of `x`.
+        ``"auto"`` takes each feature's own choice, as `select_bandwidth` makes it.
     fwhm : float or time delta, or one per predictor
         The kernel's full width at half maximum, instead of `bandwidth`.
     kernel : {"gaussian", "tricube", "epanechnikov", "uniform"}
@@ -69,28 +66,11 @@ def kernel_smooth(
     array([5., 6.])
     """
     table = Table(x, y, at, weights, False, axis, lazy=True)
-    chosen = KERNELS[one_of(kernel, "kernel", KERNELS)]
+    method = kernel_method(table, kernel=kernel, degree=degree)
     name, width = given_width("bandwidth", bandwidth, fwhm)
+    if is_auto(width):
+        return smooth(table, method, None, device)
     widths = positive_numbers(table.ruler.length(table.labels.predictors(width, name), name), name)
-    method = Method(
-        kernel=chosen,
-        degree=whole_number(degree, "degree", 0, 2),
-        predictors=table.predictors,
-        bandwidth=one_per(
-            widths / (chosen.fwhm if name == "fwhm" else 1.0), name, table.predictors, "predictor"
-        ),
-    )
-    return smooth_labelled(table, method, np.ones(table.y.count), _window_share(table, method), device)
-
-
-def _window_share(table: Table, method: Method) -> float:
-    """Roughly how many of the rows a window holds, from the interquartile ranges of a few of them."""
-    assert method.bandwidth is not None
-    step = -(-table.x.rows // SAMPLED_ROWS)
-    x = table.ruler(to_host(table.x.array[::step, ...])).reshape(-1, table.predictors)
-    x = np.sort(x[np.isfinite(x).all(axis=1)], axis=0)
-    if len(x) == 0:
-        return 1.0
-    spreads = (x[3 * len(x) // 4] - x[len(x) // 4]).tolist()
-    reaches = [method.reach * bandwidth for bandwidth in method.bandwidth]
-    return math.prod(reach / max(spread, reach) for reach, spread in zip(reaches, spreads, strict=True))
+    widths = widths / (method.kernel.fwhm if name == "fwhm" else 1.0)
+    method = replace(method, bandwidth=one_per(widths, name, table.predictors, "predictor"))
+    return smooth(table, method, np.ones(table.y.count), device)

@@ -1,18 +1,12 @@
 """LOESS: local polynomial regression over each target's nearest rows."""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from ._containers.run import smooth_labelled
-from ._core.kernels import KERNELS
-from ._core.method import Method
-from ._inputs.options import flag, one_of, positive_number, positive_numbers, whole_number
+from ._inputs.options import flag
 from ._inputs.table import Table
-
-DEFAULT_SPAN = 0.3
-MOST_ITERATIONS = 1000
+from ._methods import DEFAULT_SPAN, checked_spans, loess_method
+from ._methods import MOST_ITERATIONS as MOST_ITERATIONS
+from ._run import smooth
 
 
 def loess(
@@ -49,8 +43,9 @@ def loess(
     at : array, shape (m,) or (m, d), optional
         Where to evaluate the fit; `x` by default. With `paired`, it may also have the
         shape of `y` with m for n.
-    span : float, or one per feature
+    span : float, one per feature, or "auto"
         The share of a feature's rows in each window. Above 1, the bandwidth grows with its root.
+        ``"auto"`` takes each feature's own choice by `select_span`.
     neighbors : int, optional
         The number of rows in each window, instead of `span`.
     degree : {0, 1, 2}
@@ -102,46 +97,8 @@ def loess(
     4.0    40.0  5.0
     """
     table = Table(x, y, at, weights, flag(paired, "paired"), axis, lazy=True)
-    span = table.labels.features(span, "span")
-    spans = positive_numbers(DEFAULT_SPAN if span is None and neighbors is not None else span, "span")
-    if neighbors is not None and (spans != DEFAULT_SPAN).any():
-        raise ValueError(
-            f"give only one of span and neighbors; got span={span!r} and neighbors={neighbors!r}"
-        )
-    sigma_ratio = positive_number(sigma_ratio, "sigma_ratio")
-    method = Method(
-        kernel=KERNELS[one_of(kernel, "kernel", KERNELS)],
-        degree=whole_number(degree, "degree", 0, 2),
-        predictors=table.predictors,
-        neighbors=None if neighbors is None else whole_number(neighbors, "neighbors", 1),
-        sigma_ratio=sigma_ratio if kernel == "gaussian" else 1.0,
-        iterations=whole_number(iterations, "iterations", 0, MOST_ITERATIONS),
-        normalize=flag(normalize, "normalize"),
-        extrapolate=one_of(extrapolate, "extrapolate", ("polynomial", "constant", "nan")),
-        interpolate=one_of(surface, "surface", ("exact", "interpolate")) == "interpolate",
-    )
-    if method.interpolate and method.predictors > 1:
-        raise ValueError(
-            f"surface='interpolate' needs one predictor, but x has {method.predictors}; use 'exact'"
-        )
-    _check_window(method, table.y.rows, float(spans.min(initial=math.inf)))
-    spans = table.per_feature(spans, "span")
-    share = float(np.sum(spans)) / max(len(spans), 1) if neighbors is None else neighbors / table.y.rows
-    return smooth_labelled(table, method, spans, share * method.reach**method.predictors, device)
-
-
-def _check_window(method: Method, rows: int, span: float) -> None:
-    fewest = method.fewest_neighbors
-    needs = f"degree {method.degree} with the {method.kernel.name} kernel needs {fewest} rows in a window"
-    if rows < fewest:
-        raise ValueError(f"y has {rows} rows, too few for any span: {needs}")
-    if method.neighbors is not None:
-        if method.neighbors < fewest:
-            raise ValueError(f"neighbors={method.neighbors} is too few: {needs}")
-    elif span * rows + 1e-5 < fewest:
-        scale = 10 ** (2 - math.floor(math.log10(fewest / rows)))
-        smallest = -(-fewest * scale // rows) / scale
-        raise ValueError(
-            f"span={span:g} is too small for {rows} rows: {needs}, "
-            f"so the smallest workable span is {smallest:g}"
-        )
+    method = loess_method(
+        table, neighbors=neighbors, degree=degree, kernel=kernel, sigma_ratio=sigma_ratio,
+        iterations=iterations, normalize=normalize, extrapolate=extrapolate, surface=surface,
+    )  # fmt: skip
+    return smooth(table, method, checked_spans(table, method, span), device)

@@ -15,7 +15,8 @@ from ._inputs.arrays import as_array, as_floats, loaded
 from ._inputs.kinds import is_labelled, is_sparse
 from ._inputs.options import one_of, whole_number
 from ._kernel_smooth import kernel_smooth
-from ._loess import DEFAULT_SPAN, loess
+from ._loess import loess
+from ._methods import DEFAULT_SPAN
 
 __all__ = ["KernelRegressor", "LoessRegressor"]
 

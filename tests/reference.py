@@ -127,3 +127,12 @@ def loess(x, y, at=None, weights=None, paired=False, **options):
 
 def kernel_smooth(x, y, at=None, weights=None, **options):
     return _by_feature(kernel_smooth_one, x, y, at, weights, False, options)
+
+
+def operator(x, y, at=None, weights=None, **options):
+    """For one feature, the matrix from its present values to its fit without robustness weights."""
+    present = np.isfinite(x).reshape(len(y), -1).all(axis=1) & np.isfinite(y)
+    present &= True if weights is None else weights > 0
+    x, weights = x[present], None if weights is None else weights[present]
+    one = kernel_smooth_one if "bandwidth" in options else loess_one
+    return np.column_stack([one(x, unit, at, weights, **options) for unit in np.eye(len(x))]), present

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import gpusmooth as gs
 from gpusmooth._core.running import RunningEngine
 from gpusmooth._core.tiled import TiledEngine
-from gpusmooth._scatter import apart, choose
+from gpusmooth._scatter import choose, run
 
 
 @cache
@@ -120,8 +120,13 @@ def test_interpolation_is_exact_outside_its_box_and_drops_missing_rows(engine):
     ],
 )
 def test_engines_chosen_for_own_windows(monkeypatch, rows, features, gaps, compiled, expected):
-    used, smoother = set(), apart.Smoother
-    monkeypatch.setattr(apart, "Smoother", lambda job, engine: used.add(engine) or smoother(job, engine))
+    used, smooth_apart = set(), run.smooth_apart
+
+    def watched(layout, work, features, count):
+        used.add(work.own_windows(len(features)).engine)
+        smooth_apart(layout, work, features, count)
+
+    monkeypatch.setattr(run, "smooth_apart", watched)
     rng = np.random.default_rng(7)
     y = np.where(rng.random((rows, features)) < 0.1 * gaps, np.nan, 1.0)
     with gs.config(compiled=compiled):

@@ -15,6 +15,7 @@ from .._config import LEAST_MEMORY, MIB, settings
 from .arrays import Array, is_cupy, namespace
 from .cuda import free_memory, native, requested_gpu, why_no_gpu
 from .place import Place
+from .progress import watched
 from .threads import thread_limit
 
 __all__ = ["DeviceChoice", "Place", "place_for", "which_device", "why_no_gpu"]
@@ -129,4 +130,5 @@ def place_for(y: Array, device: str, cpu_seconds: float, gpu_seconds: float) -> 
         if _only_asking.get():
             raise _Answer(name, reason)
         log.info("running on %s with %s (%s)", name, place.xp.__name__.split(".")[-1], reason)
-        yield place
+        with watched():
+            yield place

@@ -8,6 +8,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .._config import LEAST_MEMORY
+from . import progress
 from .arrays import Array, Namespace, namespace, to_host
 from .cuda import native
 from .threads import Item, Result, map_threads, thread_limit
@@ -60,8 +61,14 @@ class Place:
             replace(self, threads=thread_limit()) if self.on_host and seconds > THREAD_START_SECONDS else self
         )
 
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        return map_threads(work, items, self.threads)
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item], share: float = 1.0) -> list[Result]:
+        """The items are equal parts of this `share` of the current step's progress."""
+
+        def step(item: Item) -> Result:
+            with progress.share(share / len(items)):
+                return work(item)
+
+        return map_threads(step, items, self.threads)
 
     def run(self, job: Callable[["Place"], Result]) -> Result:
         """Run a whole job, and start it again in smaller blocks whenever a device runs out of memory."""

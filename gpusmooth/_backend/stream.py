@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._config import MIB
+from . import progress
 from .arrays import Array, contiguous, slices, to_host
 from .place import Place
 from .threads import Item, thread_limit
@@ -71,7 +72,8 @@ def stream(
             if number < len(blocks):
                 arriving = upload(blocks[number])
             _finish(copies)
-            earlier, leaving = leaving, download(compute(block, arrays))
+            with progress.share(1 / len(blocks)):
+                earlier, leaving = leaving, download(compute(block, arrays))
             _finish(earlier)
         _finish(leaving)
     finally:

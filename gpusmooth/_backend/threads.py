@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,6 +16,18 @@ Result = TypeVar("Result")
 # Only one call at a time fans out. Nested and concurrent calls stay on their own thread,
 # so the cores are never oversubscribed and the BLAS limit is set and restored in order.
 _cores = threading.Lock()
+# Set after an error or Ctrl-C in any thread of a call, so that the others stop at their next item.
+_failed: ContextVar[threading.Event | None] = ContextVar("gpusmooth_failed", default=None)
+
+
+class _Abandoned(BaseException):
+    """Unwinds a thread whose call has failed elsewhere."""
+
+
+def _unless_failed(work: Callable[[Item], Result], item: Item) -> Result:
+    if (failed := _failed.get()) is not None and failed.is_set():
+        raise _Abandoned
+    return work(item)
 
 
 @cache
@@ -36,25 +48,30 @@ def map_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: 
     """Apply `work` to each item. The threads end with the call, so forking stays safe."""
     threads = min(threads, len(items))
     if threads < 2 or not _cores.acquire(blocking=False):
-        return [work(item) for item in items]
+        return [_unless_failed(work, item) for item in items]
     results: list[Any] = [None] * len(items)
-    waiting = iter(range(len(items)))
+    waiting, failed = iter(range(len(items))), threading.Event()
 
     def drain() -> None:
+        _failed.set(failed)
         try:
             for position in waiting:
-                results[position] = work(items[position])
-        finally:
-            # After an error or Ctrl-C, leave nothing for the other threads to start.
-            for _ in waiting:
-                pass
+                results[position] = _unless_failed(work, items[position])
+        except _Abandoned:
+            pass
+        except BaseException:
+            failed.set()
+            raise
 
     try:
         with _blas().limit(limits=1), ThreadPoolExecutor(threads - 1) as pool:
-            helpers = [pool.submit(copy_context().run, drain) for _ in range(threads - 1)]
-            drain()
-            for helper in helpers:
-                helper.result()
+            try:
+                helpers = [pool.submit(copy_context().run, drain) for _ in range(threads - 1)]
+                copy_context().run(drain)
+                for helper in helpers:
+                    helper.result()
+            finally:
+                failed.set()
     finally:
         _cores.release()
     return results

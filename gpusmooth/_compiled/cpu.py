@@ -50,7 +50,7 @@ def loops(variant: Variant) -> dict[str, Any]:
                 function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **options
             )
         # numba's disk cache goes by name, and sees neither the bound values nor edits to helpers.
-        label = "_".join(str(int(value)) for value in variant[1:])
+        label = "_".join(map(str, variant[1:]))
         function.__qualname__ = f"{function.__name__}_{variant.kernel.name}_{label}_{_source_hash()}"
         dispatcher = numba.njit(function, **options)
         with suppress(RuntimeError):  # raised where no folder is writable

@@ -14,6 +14,8 @@ from .specialise import Variant
 from .sweep import SCRATCH_WIDTH
 
 TARGETS_PER_THREAD = 2000
+# Ctrl-C is seen only between calls of a loop, so none takes more than about half a second.
+MOST_TARGETS, MOST_COVERED = 250_000, 50_000
 # For one window's stand-ins and leftover rows.
 COVER_ROOM = 2**13
 
@@ -28,6 +30,8 @@ def _input(array: Array, dtype: Any = np.float64) -> Array:
 
 class CompiledEngine:
     """For one predictor and one column per geometry."""
+
+    diagnoses = True
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -45,12 +49,14 @@ class CompiledEngine:
         if prior is None:
             prior = np.ones((1, y.shape[1] if weighted else 0))
         weights = prior if robust is None else prior * robust[..., 0]
-        variant = Variant(method.kernel, method.degree, method.adaptive, weighted, bool(self._running))
+        variant = Variant(
+            method.kernel, method.degree, method.adaptive, weighted, bool(self._running), job.diagnostic
+        )
         rows = (self._x, _input(y[..., 0]), _input(weights), _input(prior))
         groups, targets = job.at[0].shape
-        outputs = np.empty((groups, targets)), np.empty((groups, targets if job.slopes else 0))
+        outputs = np.empty((groups, targets)), np.empty((groups, targets * job.two_outputs))
         share = max(-(-targets // job.place.threads), TARGETS_PER_THREAD) if groups == 1 else targets
-        parts = slices(targets, share)
+        parts = slices(targets, min(share, MOST_TARGETS * (16 if self._running else 1)))
 
         def fit_part(part: slice) -> Array:
             group = min(part.stop - part.start, job.place.batch(4 * 8 * SCRATCH_WIDTH, math.inf))
@@ -75,9 +81,10 @@ class CompiledEngine:
                 lambda part: fit_covered(
                     x, y, w, prior, runs, np.empty((3, COVER_ROOM)), *arguments, part.start, part.stop
                 ),
-                parts,
+                slices(targets, min(share, MOST_COVERED)),
+                0.5 / groups,
             )
 
-        for feature in np.flatnonzero(~np.all(job.place.map(fit_part, parts), axis=0)).tolist():
+        for feature in np.flatnonzero(~np.all(job.place.map(fit_part, parts, 0.5), axis=0)).tolist():
             finish(feature)
-        return Fit(outputs[0][..., None], outputs[1][..., None] if job.slopes else None)
+        return job.fit_of(*outputs)

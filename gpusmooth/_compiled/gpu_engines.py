@@ -23,6 +23,8 @@ LAUNCH_COST, WEIGHT_COST = 1e9, 600
 class GpuEngine:
     """Direct sums over each window, for one column per geometry."""
 
+    diagnoses = True
+
     def __init__(self, job: Job) -> None:
         self._job = job
         sample, method, (x,) = job.sample, job.method, job.sample.x
@@ -39,15 +41,19 @@ class GpuEngine:
         if robust is not None:
             weights = robust[..., 0] if job.sample.weights is None else prior * robust[..., 0]
         runs = digest(x, y[..., 0], weights) if self._digests else empty((0, 0, 0, 0), x)
-        values, slopes = empty(at.shape, x), empty((len(at), at.shape[1] * job.slopes), x)
-        variant = Variant(method.kernel, method.degree, method.adaptive, weighted, self._digests)
+        values, slopes = empty(at.shape, x), empty((len(at), at.shape[1] * job.two_outputs), x)
+        variant = Variant(
+            method.kernel, method.degree, method.adaptive, weighted, self._digests, job.diagnostic
+        )
         arrays = (x, y[..., 0], weights, prior, runs, *self._sizes, at, values, slopes)
         launch(kernels.fit_targets, variant, -(-values.size // THREADS), THREADS, *arrays)
-        return Fit(values[..., None], slopes[..., None] if job.slopes else None)
+        return job.fit_of(values, slopes)
 
 
 class OperatorEngine:
     """Plain fits of one geometry. One kernel writes the operator's tiles, which take array code seventy."""
+
+    diagnoses = False
 
     def __init__(self, job: Job) -> None:
         self._job = job

@@ -80,8 +80,7 @@ def fit_runs(
         m0, m1, m2, m3, m4 = m0 + sums[0], m1 + sums[1], m2 + sums[2], m3 + sums[3], m4 + sums[4]
         r0, r1, r2 = r0 + sums[5], r1 + sums[6], r2 + sums[7]
         row += length
-    value, slope = solve_direct(m0, m1, m2, m3, m4, r0, r1, r2, (at - middle) * unit)
-    return value, slope * unit
+    return solve_direct(m0, m1, m2, m3, m4, r0, r1, r2, (at - middle) * unit, unit)
 
 
 def fit_targets(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from .._core.engine import Diagnostic
 from .._core.kernels import Kernel, uniform, window_rule
 from .._core.running import taylor_table
 from . import window
@@ -17,6 +18,7 @@ class Variant(NamedTuple):
     adaptive: bool
     weighted: bool
     running: bool
+    diagnostic: Diagnostic = None
 
 
 def specialise(
@@ -34,6 +36,8 @@ def specialise(
         "GAUSSIAN": not kernel.compact,
         "WEIGHTED": variant.weighted,
         "RUNNING": variant.running,
+        "LEVERAGE": variant.diagnostic == "leverage",
+        "DROPPED": variant.diagnostic == "dropped",
         "PROFILE": jit(kernel.profile or uniform),
         "WINDOW": jit(window_rule(kernel, variant.adaptive, jit(window.choose), hypot)),
         "TAYLOR": taylor_table(kernel),

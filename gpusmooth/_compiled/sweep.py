@@ -108,13 +108,13 @@ def fit_running(
                 s = scratch[j - UNSIGNED(first)]
                 value, slope, pivot1, pivot2 = solve(
                     s[MOMENTS], s[MOMENTS + 1], s[MOMENTS + 2], s[MOMENTS + 3], s[MOMENTS + 4],
-                    s[SIDES], s[SIDES + 1], s[SIDES + 2], (at[j] - centre) * unit,
+                    s[SIDES], s[SIDES + 1], s[SIDES + 2], (at[j] - centre) * unit, unit,
                 )  # fmt: skip
                 least = least_pivot(s[SUMMED], s[SUMMED])
                 if s[SCALE] > 0.0 and s[MOMENTS] > least and pivot1 > least and pivot2 > least:
                     values[j] = value
                     if slopes.size:
-                        slopes[j] = slope * unit
+                        slopes[j] = slope
         first = last
 
 

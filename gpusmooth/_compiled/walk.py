@@ -83,9 +83,9 @@ def fit_direct(
             for j in range(LANES):
                 value, slope = solve_direct(
                     lanes[M0 + j], lanes[M1 + j], lanes[M2 + j], lanes[M3 + j], lanes[M4 + j],
-                    lanes[R0 + j], lanes[R1 + j], lanes[R2 + j], (lanes[AT + j] - centre) * unit,
+                    lanes[R0 + j], lanes[R1 + j], lanes[R2 + j], (lanes[AT + j] - centre) * unit, unit,
                 )  # fmt: skip
-                lanes[VALUE + j], lanes[SLOPE + j] = value, slope * unit
+                lanes[VALUE + j], lanes[SLOPE + j] = value, slope
         else:
             for j in range(LANES):
                 lanes[VALUE + j] = math.nan

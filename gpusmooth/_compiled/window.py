@@ -16,6 +16,9 @@ DEGREE: Any = None
 ADAPTIVE: Any = None
 GAUSSIAN: Any = None
 WEIGHTED: Any = None
+# Either of these puts that diagnostic in the place of every slope.
+LEVERAGE: Any = None
+DROPPED: Any = None
 PROFILE: Any = None
 WINDOW: Any = None
 UNSIGNED: Any = None  # casts an index, since a loop that must allow for negative ones is not vectorised
@@ -72,11 +75,12 @@ def locate(x: Any, count: Any, q: Any, width: Any, at: Any, start: Any, middle: 
     return start, middle, h, nearest
 
 
-def solve(m0: Any, m1: Any, m2: Any, m3: Any, m4: Any, r0: Any, r1: Any, r2: Any, t: Any) -> Any:
-    """The value and slope at t, and the pivots after m0, from the moments of t and of t and y."""
+def solve(m0: Any, m1: Any, m2: Any, m3: Any, m4: Any, r0: Any, r1: Any, r2: Any, t: Any, unit: Any) -> Any:
+    """The value and slope at t, and the pivots after m0, from the moments of t = x·unit and of t and y."""
     inverse = 1.0 / m0
     value = r0 * inverse
     slope = 0.0
+    leverage = inverse
     pivot1 = math.inf
     pivot2 = math.inf
     if DEGREE >= 1:
@@ -85,15 +89,26 @@ def solve(m0: Any, m1: Any, m2: Any, m3: Any, m4: Any, r0: Any, r1: Any, r2: Any
         inverse1 = 1.0 / pivot1
         slope = (r1 - mean * r0) * inverse1
         value += slope * (t - mean)
+        leverage += (t - mean) * (t - mean) * inverse1
         if DEGREE == 2:
             square = m2 * inverse
             cross = m3 - square * m1
             lean = cross * inverse1
             pivot2 = m4 - square * m2 - lean * cross
             curve = (r2 - square * r0 - cross * slope) / pivot2
-            value += curve * (t * t - square - lean * (t - mean))
+            p = t * t - square - lean * (t - mean)
+            value += curve * p
+            leverage += p * p / pivot2
             slope += curve * (2.0 * t - lean)
-    return value, slope, pivot1, pivot2
+    return value, second_output(slope * unit, leverage, 0.0), pivot1, pivot2
+
+
+def second_output(slope: Any, leverage: Any, dropped: Any) -> Any:
+    if LEVERAGE:
+        slope = leverage
+    if DROPPED:
+        slope = dropped
+    return slope
 
 
 def band(x: Any, count: Any, left: Any, right: Any, low: Any, high: Any) -> Any:
@@ -137,9 +152,11 @@ def moments(
     return m0, m1, m2, m3, m4, r0, r1, r2
 
 
-def solve_direct(m0: Any, m1: Any, m2: Any, m3: Any, m4: Any, r0: Any, r1: Any, r2: Any, t: Any) -> Any:
+def solve_direct(
+    m0: Any, m1: Any, m2: Any, m3: Any, m4: Any, r0: Any, r1: Any, r2: Any, t: Any, unit: Any
+) -> Any:
     """The value and slope from direct sums. The value is NaN if it cannot be trusted."""
-    value, slope, pivot1, pivot2 = solve(m0, m1, m2, m3, m4, r0, r1, r2, t)
+    value, slope, pivot1, pivot2 = solve(m0, m1, m2, m3, m4, r0, r1, r2, t, unit)
     sound = (m0 > 0.0) & (pivot1 > least_pivot(m2, m0)) & (pivot2 > least_pivot(m4, m0))
     return (value if sound else math.nan), slope
 
@@ -221,7 +238,11 @@ def fit_carefully(
     v = centred((at - origin) * unit, mean, rest)
     p = v * v - square - lean * v
     value = level + slope * v + curve * p
-    slope = (slope + curve * (2.0 * v - lean)) * unit
+    slope = second_output(
+        (slope + curve * (2.0 * v - lean)) * unit,
+        1.0 / total + linear * v * v + quadratic * p * p,
+        DEGREE - (1.0 if varies else 0.0) - (1.0 if quadratic > 0.0 else 0.0),
+    )
     return value, slope, origin, unit, mean, rest, square, lean, 1.0 / total, linear * v, quadratic * p
 
 
@@ -247,8 +268,7 @@ def fit_target(
     centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])
     unit = 1.0 / reach
     m0, m1, m2, m3, m4, r0, r1, r2 = moments(x, y, w, low, high, at, nearest, scale, reach, centre, unit)
-    value, slope = solve_direct(m0, m1, m2, m3, m4, r0, r1, r2, (at - centre) * unit)
-    slope *= unit
+    value, slope = solve_direct(m0, m1, m2, m3, m4, r0, r1, r2, (at - centre) * unit, unit)
     if value != value:
         # A window that the robust weights empty is fitted without them.
         weights = w if m0 > 0.0 else prior

@@ -56,8 +56,8 @@ class Labels:
     """Those of a plain `y`, which has none; subclasses serve pandas and xarray.
 
     `y`, `x` and `axis` hold the arguments without labels or names; a sparse or Dask `y` is still that.
-    Arrays are paired by position below
-    this layer, so every labelled argument that passes through must agree with those before it.
+    Arrays are paired by position below this layer, so every labelled argument that passes through must
+    agree with those before it.
     """
 
     def __init__(self, y: Any, axis: Any, x: Any, paired: bool, x_name: str) -> None:
@@ -116,6 +116,10 @@ class Labels:
 
     def per_feature(self, values: Array, name: str) -> Any:
         """Label a result that has the shape of y without its axis of samples."""
+        return values
+
+    def per_candidate(self, values: Array, candidates: Array, name: str) -> Any:
+        """Label a result that has the shape of y with one row for each of the `candidates`."""
         return values
 
     def feature_table(self, columns: Mapping[str, Array]) -> Any:

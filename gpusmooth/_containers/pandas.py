@@ -90,6 +90,11 @@ class PandasLabels(Labels):
             return values
         return pd.Series(values, self.container.axes[1 - self.axis], name=name, copy=False)
 
+    def per_candidate(self, values: Array, candidates: Array, name: str) -> Any:
+        axes = list(self.container.axes)
+        axes[self.axis] = pd.Index(candidates, name=name)
+        return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, *axes, copy=False)
+
     def feature_table(self, columns: Mapping[str, Array]) -> Any:
         y = self.container
         index = y.axes[1 - self.axis] if y.ndim == 2 else [y.name]

@@ -1,7 +1,6 @@
 """Running a job on whatever holds y: now, or as a plan for Dask."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from .._backend.arrays import Array
@@ -13,15 +12,14 @@ from .sparse import by_slabs
 from .sparse_product import is_product, smooth_by_product
 
 
-def _smooth_in_memory(table: Table, method: Method, span: Array, share: float, device: str) -> Array:
+def smooth_in_memory(table: Table, method: Method, span: Array, share: float, device: str) -> Array:
     if is_product(table, method, span, share):
         return smooth_by_product(table, method, span, share, device)
     return smooth_table(table, method, span, share, device)
 
 
-def smooth_labelled(table: Table, method: Method, span: Array, share: float, device: str) -> Any:
-    """`smooth_table` for a table that may be lazy, with the result in the container of y."""
-    smooth = partial(_smooth_in_memory, method=method, share=share, device=device)
+def smooth_labelled(smooth: Callable[..., Array], table: Table, span: Array) -> Any:
+    """``smooth(table, span=span)`` for a table that may be lazy, with the result in the container of y."""
     if table.lazy:
         from .dask import over_features
 

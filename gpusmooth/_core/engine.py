@@ -1,12 +1,15 @@
 """What every engine does: one pass of local fits."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from .._backend.arrays import Array
 from .._backend.device import Place
 from .method import Method
 from .sample import Points, Sample
+
+# What a row of weight 1 at the target would count in its fit, or a number above 0 if a term was dropped.
+Diagnostic = Literal["leverage", "dropped"] | None
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,19 @@ class Job:
     slopes: bool = False
     own_weights: bool = False  # whether the columns will differ in prior or robust weights
     share: float = 0.0  # of the rows in a typical window, if known
+    diagnostic: Diagnostic = None
+    room: float = 0.25  # the share of the memory in which tiles may be kept
+
+    @property
+    def two_outputs(self) -> bool:
+        return self.slopes or self.diagnostic is not None
+
+    def fit_of(self, values: Array, second: Array) -> "Fit":
+        """From the (g, m) outputs of a scalar loop."""
+        slopes, diagnostic = (
+            second[..., None] if wanted else None for wanted in (self.slopes, self.diagnostic)
+        )
+        return Fit(values[..., None], slopes, None, diagnostic)
 
 
 class Fit(NamedTuple):
@@ -29,8 +45,11 @@ class Fit(NamedTuple):
     slopes: Array | None = None
     # (k,): columns whose own weights left a window that the shared geometry cannot fit accurately.
     doubtful: Array | None = None
+    diagnostic: Array | None = None  # (g, m, 1)
 
 
 class Engine(Protocol):
+    diagnoses: bool  # whether its fits come with the diagnostic that the job names
+
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
         """Fit (g, n, k) values. `prior` weights, for one geometry only, add to the sample's."""

@@ -16,6 +16,8 @@ MARGIN = 0.005
 
 
 class InterpolatingEngine:
+    diagnoses = False
+
     def __init__(self, job: Job, exact: Callable[[Job], Engine]) -> None:
         xp, (at,) = job.place.xp, job.at
         vertices = _with_outliers(_tree_vertices(job.sample, job.method.neighbors), at)
@@ -27,7 +29,7 @@ class InterpolatingEngine:
         self._u = ((at - pick(vertices, self._cell)) * pick(unit, self._cell))[..., None]
 
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
-        values, slopes, doubtful = self._exact.fit(y, prior, robust)
+        values, slopes, doubtful, _ = self._exact.fit(y, prior, robust)
         assert slopes is not None
         xp = namespace(values)
         width, u = (xp.astype(array, y.dtype, copy=False) for array in (self._width, self._u))

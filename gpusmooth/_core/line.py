@@ -17,10 +17,8 @@ SHORT_ROWS = 40
 def line_windows(sample: Sample, at: Array, method: Method, at_rows: bool = False) -> Windows:
     """The windows of (g, m) targets, found by search instead of from all distances."""
     xp, (x,) = namespace(at), sample.x
-    if method.bandwidth is None:
-        h = _neighbor_distance(sample, at) * sample.column(sample.stretch(method))
-    else:
-        h = xp.full_like(at, method.bandwidth[0])
+    h = _neighbor_distance(sample, at) if method.adaptive else xp.ones_like(at)
+    h *= sample.column(sample.widths(method))
     if at_rows:
         nearest = xp.zeros_like(at)
     else:

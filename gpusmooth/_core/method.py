@@ -11,7 +11,10 @@ from .kernels import GAUSSIAN_CUT, Kernel
 
 @dataclass(frozen=True)
 class Method:
-    """LOESS and kernel regression differ only in whether `bandwidth` is given."""
+    """LOESS and kernel regression differ only in whether `bandwidth` is given.
+
+    If it is, each feature's span is a factor on it.
+    """
 
     kernel: Kernel
     degree: int
@@ -42,7 +45,10 @@ class Method:
         """How many bandwidths a window extends from a target amid the data."""
         return 1.0 if self.kernel.compact else self.sigma_ratio * math.sqrt(GAUSSIAN_CUT)
 
+    def wanted_neighbors(self, rows: Array, span: Array) -> Array:
+        return np.floor(span * rows + 1e-5) if self.neighbors is None else float(self.neighbors)
+
     def neighbor_counts(self, rows: Array, span: Array) -> Array:
         """The q of features with `rows` present, as a NumPy array."""
-        wanted = np.floor(span * rows + 1e-5) if self.neighbors is None else float(self.neighbors)
+        wanted = self.wanted_neighbors(rows, span) if self.adaptive else rows
         return np.minimum(np.maximum(wanted, self.fewest_neighbors), rows).astype(np.int64)

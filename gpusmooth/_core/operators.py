@@ -27,7 +27,7 @@ def offsets(x: Points, at: Points) -> list[Array]:
     return [differences(rows, targets) for rows, targets in zip(x, at, strict=True)]
 
 
-def _basis(tile: Weighted, degree: int, slopes: bool) -> Basis:
+def weighted_basis(tile: Weighted, degree: int, slopes: bool) -> Basis:
     weights = tile.kernel if tile.prior is None else tile.kernel * tile.prior[:, None, :]
     if tile.robust is not None:
         xp = namespace(weights)
@@ -40,7 +40,7 @@ def operator_rows(tile: Weighted, degree: int, slopes: bool, y: Array | None = N
     """The (g, t, r) operators for the value and, if wanted, the slope. Given (g, r, 1) `y`, times that."""
 
     def carefully(part: Weighted, values: Array | None) -> list[Array]:
-        operators = _basis(part, degree, slopes).operators()
+        operators = weighted_basis(part, degree, slopes).operators()
         return operators if values is None else [operator @ values for operator in operators]
 
     if not isinstance(tile.kernel, np.ndarray):
@@ -100,7 +100,7 @@ def moment_matrices(tile: Weighted, degree: int, slopes: bool) -> tuple[Array, A
     of them, one per term, give the right-hand sides when multiplied by weights times y.
     The readouts have shape (outputs, terms, g, t).
     """
-    basis = _basis(tile, degree, slopes)
+    basis = weighted_basis(tile, degree, slopes)
     xp, weighted = namespace(basis.terms), basis.weighted
     columns = [weighted]
     for j, kept in enumerate(basis.kept, start=1):

@@ -23,7 +23,7 @@ def robust_weights(sample: Sample, y: Array, fit: Array, rounding: Array) -> Arr
     """Weights for the residuals of a (g, n, k) `fit`, which is overwritten."""
     xp = namespace(y)
     size = elementwise(_residual_size, (), fit, y)
-    cutoff = xp.maximum(MEDIANS * _median(sample, size), MEAN_SHARE * _mean(sample, size))
+    cutoff = xp.maximum(MEDIANS * median(sample, size), MEAN_SHARE * _mean(sample, size))
     cutoff = xp.maximum(cutoff, rounding)
     return elementwise(_bisquare, (), size, xp.where(cutoff > 0, 1.0 / cutoff, 0.0))
 
@@ -49,7 +49,7 @@ def _mean(sample: Sample, size: Array) -> Array:
     return (total / sample.column(sample.count.astype(np.float64)))[..., None]
 
 
-def _median(sample: Sample, size: Array) -> Array:
+def median(sample: Sample, size: Array) -> Array:
     xp, (groups, rows, columns) = namespace(size), size.shape
     if compiles(size):
         from .._compiled.gpu import medians

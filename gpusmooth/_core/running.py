@@ -16,7 +16,6 @@ from .basis import readouts
 from .engine import Fit, Job
 from .kernels import Kernel
 from .line import line_windows
-from .sample import Sample
 from .solve import Factors, least_pivot, pairs
 from .tiled import TiledEngine
 
@@ -46,6 +45,8 @@ def taylor_coefficient(table: Any, k: int, a: Any) -> Any:
 
 class RunningEngine:
     """The running sums in NumPy, for one column per geometry."""
+
+    diagnoses = False
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -78,7 +79,7 @@ class RunningEngine:
             # Windows whose weight sits at their rim cancel badly, and are summed directly.
             one, doubtful = slice(feature, feature + 1), ~sound[feature]
             at, repeats = np.unique(job.at[0][feature, doubtful], return_inverse=True)
-            direct = TiledEngine(replace(job, sample=_single(sample, one), at=(at[None],), passes=1))
+            direct = TiledEngine(replace(job, sample=sample.part(one, trim=False), at=(at[None],), passes=1))
             refit = direct.fit(y[one], None, None if robust is None else robust[one])
             redone: list[Array] = [refit.values, refit.slopes]
             for output, values in zip(outputs, redone, strict=False):
@@ -128,10 +129,3 @@ class RunningEngine:
         ]
         # Rounding here is relative to all the weight that was summed, not to the kernel's share of it.
         return outputs, (np.min(systems.pivots, axis=0) > least_pivot(summed, summed)) & (scale > 0)
-
-
-def _single(sample: Sample, one: slice) -> Sample:
-    weights, real = (None if array is None else array[one] for array in (sample.weights, sample.real))
-    return Sample(
-        (sample.x[0][one],), weights, sample.count[one], sample.span[one], sample.neighbors[one], real
-    )

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._backend.arrays import Array, beside, namespace, nth_true, pick, positions
+from .._backend.arrays import ALL, Array, beside, namespace, nth_true, pick, positions
 from .method import Method
 
 Points: TypeAlias = tuple[Array, ...]  # one (g, n) array per predictor
@@ -25,6 +25,7 @@ class Sample:
     span: Array  # (g,) on the host
     neighbors: Array  # (g,) on the host
     real: Array | None = None  # (g, n), False on padding; None if there is none
+    heaviest: Array | None = None  # (g, 1): what the weights have been divided by
 
     def column(self, values: Array) -> Any:
         """Make (g,) host values broadcast against (g, n) arrays."""
@@ -35,14 +36,22 @@ class Sample:
         return pick(array, beside(index[:, None], array))
 
     def stretch(self, method: Method) -> Array:
-        """The (g,) factor from the q-th distance to the kernel's unit."""
-        return np.sqrt(np.maximum(self.span, 1.0)) * method.sigma_ratio
+        """The (g,) factor from the q-th distance, or the method's bandwidth, to the kernel's unit."""
+        return np.sqrt(np.maximum(self.span, 1.0)) * method.sigma_ratio if method.adaptive else self.span
 
     def widths(self, method: Method) -> Array:
         """For one predictor, the (g,) bandwidths or, if those adapt, their stretch."""
-        return (
-            self.stretch(method) if method.bandwidth is None else np.full(len(self.count), method.bandwidth)
+        return self.stretch(method) * (1.0 if method.bandwidth is None else method.bandwidth[0])
+
+    def part(self, some: slice, trim: bool = True) -> "Sample":
+        """Some of the geometries and, if `trim`, no padding that all of them have."""
+        rows = slice(int(self.count[some].max()) if trim else self.x[0].shape[1])
+        weights, real, heaviest = (
+            None if array is None else array[some, rows if array.shape[1] > 1 else ALL]
+            for array in (self.weights, self.real, self.heaviest)
         )
+        x = tuple(axis[some, rows] for axis in self.x)
+        return Sample(x, weights, self.count[some], self.span[some], self.neighbors[some], real, heaviest)
 
     def bounds(self, predictor: int) -> tuple[Array, Array]:
         x = self.x[predictor]
@@ -55,7 +64,8 @@ class Sample:
 def full_sample(x: Points, weights: Array | None, span: Array, method: Method) -> Sample:
     """A sample in which every row is present."""
     count = np.full(x[0].shape[0], x[0].shape[1])
-    return Sample(x, relative(weights), count, span, method.neighbor_counts(count, span))
+    weights, heaviest = relative(weights)
+    return Sample(x, weights, count, span, method.neighbor_counts(count, span), None, heaviest)
 
 
 def compact(
@@ -77,14 +87,17 @@ def compact(
     if count.min() == width:
         return full_sample(x, weights, span, method), order
     real = rank < counts
-    weights = xp.astype(real, xp.float64) if weights is None else relative(xp.where(real, weights, 0.0))
-    return Sample(x, weights, kept, span, method.neighbor_counts(kept, span), real), order
+    weights, heaviest = (
+        (xp.astype(real, xp.float64), None) if weights is None else relative(xp.where(real, weights, 0.0))
+    )
+    return Sample(x, weights, kept, span, method.neighbor_counts(kept, span), real, heaviest), order
 
 
-def relative(weights: Array | None) -> Array | None:
-    """Scale weights to a maximum of 1 along the rows, so that their unit cannot overflow a sum."""
+def relative(weights: Array | None) -> tuple[Array | None, Array | None]:
+    """Weights with a maximum of 1 along the rows, whose unit cannot overflow a sum; and that unit."""
     if weights is None:
-        return None
+        return None, None
     xp = namespace(weights)
     largest = xp.max(weights, axis=1, keepdims=True)
-    return weights / xp.where(largest > 0, largest, 1.0)
+    largest = xp.where(largest > 0, largest, 1.0)
+    return weights / largest, largest

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
+from .._backend import progress
 from .._backend.arrays import Array, namespace
 from .engine import Engine, Fit, Job
 from .interpolate import InterpolatingEngine
@@ -12,55 +13,79 @@ from .robustness import robust_weights, rounding_level
 from .scaling import rescale
 
 
+def prepared(job: Job) -> tuple[Job, Array | None]:
+    """The job as engines take it and, if its targets were moved into the data's range, which (g, m, 1)."""
+    sample, at, method, xp = job.sample, job.at, job.method, job.place.xp
+    outside = None
+    if method.extrapolate != "polynomial" and at is not sample.x:
+        bounds = [sample.bounds(predictor) for predictor in range(len(at))]
+        inside = tuple(
+            xp.minimum(xp.maximum(a, low), high) for a, (low, high) in zip(at, bounds, strict=True)
+        )
+        outside = reduce(or_, (a != b for a, b in zip(at, inside, strict=True)))[..., None]
+        at = inside
+    if method.predictors > 1:
+        sample, at = rescale(sample, at, method)
+    return job if at is job.at else replace(job, sample=sample, at=at), outside
+
+
+def centre_of(y: Array) -> Array:
+    """The point of each range nearest to 0 removes a large offset and makes no value larger."""
+    xp = namespace(y)
+    low, high = xp.min(y, axis=1, keepdims=True), xp.max(y, axis=1, keepdims=True)
+    return xp.maximum(low, 0.0) + xp.minimum(high, 0.0)
+
+
+def either(*doubts: Array | None) -> Array | None:
+    raised = [doubt for doubt in doubts if doubt is not None]
+    return reduce(or_, raised) if raised else None
+
+
 class Smoother:
     """What depends on x is prepared once; calling it then smooths any number of blocks of y."""
 
     def __init__(self, job: Job, exact: Callable[[Job], Engine]) -> None:
-        sample, at, method, xp = job.sample, job.at, job.method, job.place.xp
-        self._outside = None
-        if method.extrapolate != "polynomial" and at is not sample.x:
-            bounds = [sample.bounds(predictor) for predictor in range(len(at))]
-            inside = tuple(
-                xp.minimum(xp.maximum(a, low), high) for a, (low, high) in zip(at, bounds, strict=True)
-            )
-            if method.extrapolate == "nan":
-                self._outside = reduce(or_, (a != b for a, b in zip(at, inside, strict=True)))[..., None]
-            at = inside
-        if method.predictors > 1:
-            sample, at = rescale(sample, at, method)
+        job, self.outside = prepared(job)
+        self.job = job
+        method, rows = job.method, job.sample.x
 
         def engine(targets: tuple[Array, ...], passes: int) -> Engine:
-            part = replace(job, sample=sample, at=targets, passes=passes)
+            part = replace(job, at=targets, passes=passes)
             return InterpolatingEngine(part, exact) if method.interpolate else exact(part)
 
-        self._sample, self._iterations = sample, method.iterations
-        if at is sample.x:
-            self._at_rows = self._at_targets = engine(at, 1 + method.iterations)
+        if job.at is rows:
+            self.at_rows = self.at_targets = engine(rows, 1 + method.iterations)
         else:
-            self._at_targets = engine(at, 1)
+            self.at_targets = engine(job.at, 1)
             if method.iterations:
-                self._at_rows = engine(sample.x, method.iterations)
+                self.at_rows = engine(rows, method.iterations)
 
     def __call__(self, y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
         """Smooth finite (g, n, k) values that were stored with relative `precision`."""
-        xp = namespace(y)
-        centre = None
-        if centred:
-            # The point of the range nearest to 0 removes a large offset and makes no value larger.
-            low, high = xp.min(y, axis=1, keepdims=True), xp.max(y, axis=1, keepdims=True)
-            centre = xp.maximum(low, 0.0) + xp.minimum(high, 0.0)
-            y = y - centre
-        robust, doubts = None, []
-        if self._iterations:
-            rounding = rounding_level(self._sample, y, centre, precision)
-            for _ in range(self._iterations):
-                fit, _, doubtful = self._at_rows.fit(y, prior, robust)
-                robust = robust_weights(self._sample, y, fit, rounding)
-                doubts.append(doubtful)
-        values, _, doubtful = self._at_targets.fit(y, prior, robust)
+        centre = centre_of(y) if centred else None
+        y = y if centre is None else y - centre
+        robust, doubtful = self.robust_weights(y, centre, prior, precision)
+        with progress.share(1 / (1 + self.job.method.iterations)):
+            fit = self.at_targets.fit(y, prior, robust)
+        values = fit.values
         if centre is not None:
             values += centre
-        if self._outside is not None:
-            values = xp.where(self._outside, xp.nan, values)
-        doubts = [doubt for doubt in (*doubts, doubtful) if doubt is not None]
-        return Fit(values, None, reduce(or_, doubts) if doubts else None)
+        return Fit(self.within_range(values), None, either(doubtful, fit.doubtful))
+
+    def robust_weights(
+        self, y: Array, centre: Array, prior: Array | None, precision: float
+    ) -> tuple[Array | None, Array | None]:
+        """The weights for the last pass over centred `y`, and the doubtful columns."""
+        sample, iterations = self.job.sample, self.job.method.iterations
+        robust = doubtful = None
+        rounding = rounding_level(sample, y, centre, precision) if iterations else None
+        for _ in range(iterations):
+            with progress.share(1 / (1 + iterations)):
+                fit = self.at_rows.fit(y, prior, robust)
+            robust, doubtful = robust_weights(sample, y, fit.values, rounding), either(doubtful, fit.doubtful)
+        return robust, doubtful
+
+    def within_range(self, values: Array) -> Array:
+        xp = self.job.place.xp
+        hides = self.outside is not None and self.job.method.extrapolate == "nan"
+        return xp.where(self.outside, xp.nan, values) if hides else values

@@ -32,9 +32,9 @@ def space_windows(sample: Sample, distance: Array, size: Array, method: Method) 
             h = xpx.partition(distance, int(q[0]) - 1, axis=-1, xp=xp)[..., int(q[0]) - 1]
         else:
             h = sample.row(xp.sort(distance, axis=-1, stable=False).mT, q - 1)[:, 0, :]
-        h = h * sample.column(sample.stretch(method))
     else:
         h = xp.ones_like(nearest)  # the predictors are in units of their bandwidths
+    h = h * sample.column(sample.stretch(method))
     return Windows(nearest, *window_shapes(method.kernel, method.adaptive, h, nearest, size))
 
 
@@ -63,7 +63,7 @@ def space_tiles(sample: Sample, x: Array, at: Array, method: Method, size: TileS
         # Moving a target changes its distance to any k-th row by no more than the move.
         bound = distances(points - (low + high) / 2) + math.dist(low[:, 0], high[:, 0]) / 2
         h = np.partition(bound, q - 1)[q - 1] if method.adaptive else np.float64(1.0)
-        reach = max(h, window(h * stretch, bound.min(), 0.0)[1]) * (1 + 1e-5)
+        reach = max(h * method.adaptive, window(h * stretch, bound.min(), 0.0)[1]) * (1 + 1e-5)
         within = distances(points - np.clip(points, low, high)) <= reach
         rows = rows[within] if within.any() else rows[:1]
         if last - first > TARGETS_PER_TILE and (last - first) * len(rows) > size.overhead:

@@ -30,6 +30,8 @@ TILES_AT_ONCE = 256
 
 
 class TiledEngine:
+    diagnoses = False
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._at, self._order = job.at, None
@@ -66,7 +68,7 @@ class TiledEngine:
             self._plan = [
                 Tile(part, ALL) for part in slices(targets, self._size.pairs // (groups * rows))
             ].__iter__
-        self._room = place.memory / 4 / (place.threads if job.columns == 1 else 1)
+        self._room = job.room * place.memory / (place.threads if job.columns == 1 else 1)
 
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
         doubtful = None
@@ -87,7 +89,8 @@ class TiledEngine:
 
         tiles = self._plan()
         while some := list(islice(tiles, TILES_AT_ONCE)):
-            self._job.place.map(on_device, some)
+            targets = sum(tile.targets.stop - tile.targets.start for tile in some)
+            self._job.place.map(on_device, some, targets / self._at[0].shape[1])
 
     def _remembered(self, kind: str, tile: Tile, make: Callable[[Tile], Any], matrices: int) -> Any:
         """Keep what later passes or columns will need again, while there is room."""

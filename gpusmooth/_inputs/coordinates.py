@@ -90,6 +90,14 @@ class Ruler:
         upper = as_floats(values >> 32) - float(origin >> 32)
         return upper * 2.0**32 + (as_floats(values & 0xFFFFFFFF) - float(origin & 0xFFFFFFFF))
 
+    def as_given(self, lengths: Array) -> Array:
+        """Lengths in the ruler's unit as numbers or, if it measures time, as time deltas."""
+        if self._unit is None:
+            return lengths
+        unit, count = np.datetime_data(self._unit)
+        # A time delta is rounded to its unit, which must therefore be fine.
+        return lengths * (np.array(count, f"timedelta64[{unit}]") + np.timedelta64(0, "us"))
+
     def length(self, width: Any, name: str) -> Any:
         """A width in the ruler's unit."""
         if isinstance(width, datetime.timedelta):

@@ -9,7 +9,7 @@ import numpy as np
 from .._backend.arrays import Array
 from .._containers.labels import labels_of
 from .._containers.sparse import SparseColumns
-from .arrays import as_array, as_floats, is_single_precision, loaded
+from .arrays import as_array, as_floats, is_single_precision, like, loaded
 from .columns import Columns
 from .coordinates import Ruler, has_zone
 from .kinds import is_dask, is_sparse
@@ -80,6 +80,14 @@ class Table:
     def labelled(self, result: Array) -> Any:
         """Put a result with one row per target into the container of y."""
         return self.labels.like_y(result, self._given_at)
+
+    def labelled_features(self, values: Array, name: str) -> Any:
+        """Put (features,) host values into the container of y. For a single feature, return a number."""
+        values = values.reshape(self.y.feature_shape)
+        if values.ndim == 0:
+            return values[()]
+        stays = isinstance(self.y.array, np.ndarray) or values.dtype.kind == "m"
+        return self.labels.per_feature(values if stays else like(values, self.y.array), name)
 
     def _check_x(self, x: Array, paired: bool) -> None:
         seen = f"x has shape {tuple(x.shape)} and y has shape {tuple(self.y.array.shape)}"

@@ -1,8 +1,9 @@
 """Smoothing features that each have windows of their own."""
 
+from dataclasses import replace
+
 from .._backend.arrays import Array, Index, pick
 from .._core.engine import Job
-from .._core.smoother import Smoother
 from .._core.tiled import TiledEngine
 from .._inputs.arrays import as_floats
 from .choose import Work
@@ -23,19 +24,22 @@ def smooth_apart(layout: Layout, work: Work, features: Array, count: Array) -> N
             at = sample.x
         else:
             at = tuple(place.xp.broadcast_to(axis, (y.shape[0], table.targets)) for axis in targets.points)
-        smoother = Smoother(Job(sample, at, method, place, share=min(work.share, 1.0)), choice.engine)
+        smoother = work.task.prepare(
+            Job(sample, at, method, place, share=min(work.share, 1.0)), choice.engine
+        )
         y = y if kept is None else pick(y, kept)
-        layout.write(block, smoother(y[..., None], None, layout.precision).values, targets)
+        layout.write(block, smoother(y[..., None], None, layout.precision).values, targets, kept)
 
-    size = place.batch(2 * 8 * (24 + 4 * method.predictors) * longest, CELLS_IN_CACHE / longest)
+    size = place.batch(
+        2 * 8 * (24 + 4 * method.predictors + 6 * (work.task.fits - 1)) * longest, CELLS_IN_CACHE / longest
+    )
     if choice.engine is TiledEngine:
         # Several predictors are tiled in space for one feature at a time only, so large ones go singly.
         pairs, most = (longest * work.window, 2**23) if method.predictors == 1 else (longest**2, 2**18)
         size = min(size, place.batch(8 * max(pairs, 1), most / max(pairs, 1)))
-    blocks = blocks_of(features, size)
+    blocks, share = blocks_of(features, size), len(features) / table.y.count
     # Few or huge features take turns, and the threads share each one's targets instead.
     if len(blocks) >= place.threads and place.batch(8 * 12 * longest, 2) > 1:
-        place.map(smooth_block, blocks)
+        place.map(smooth_block, blocks, share)
     else:
-        for block in blocks:
-            smooth_block(block)
+        replace(place, threads=1).map(smooth_block, blocks, share)

@@ -15,6 +15,7 @@ from .._core.method import Method
 from .._core.running import RUNNING_ROWS, RunningEngine
 from .._core.solve import pairs
 from .._core.tiled import TiledEngine
+from .task import SMOOTH, Task
 
 # Jobs that the array code finishes this fast never wait for numba.
 SMALL_JOB_SECONDS = 0.02
@@ -42,7 +43,7 @@ def gpu_engine(job: Job) -> Engine:
 def operator_engine(job: Job) -> Engine:
     from .._compiled.gpu_engines import OperatorEngine
 
-    return OperatorEngine(job)
+    return TiledEngine(job) if job.slopes else OperatorEngine(job)
 
 
 @cache
@@ -60,6 +61,7 @@ class Work:
     share: float  # of the rows, in a window
     on_host: bool = True
     on_cupy: bool = False
+    task: Task = SMOOTH
 
     @property
     def window(self) -> float:
@@ -70,12 +72,19 @@ class Work:
         """Local fits over all passes."""
         if self.method.interpolate:
             return (1 + self.method.iterations) * self.rows * VERTICES / max(self.window, VERTICES)
-        return self.targets + self.method.iterations * self.rows
+        return self.task.fits * (self.targets + self.method.iterations * self.rows)
+
+    @property
+    def measuring(self) -> float:
+        """What a task that looks at the operator spends on each geometry. Long series are sampled."""
+        targets = self.targets if self.rows <= 10_000 or self.method.predictors > 1 else 1000
+        return self.task.by_tiles * targets * (self.window + 32) * (8 if self.on_host else 0.5)
 
     @property
     def handling(self) -> float:
         """Reading, writing, robust weights and blending."""
-        return (self.targets + self.rows * (1 + self.method.iterations)) * (2 + 8 * self.method.interpolate)
+        cells = self.targets + self.rows * (1 + self.method.iterations)
+        return self.task.fits * cells * (2 + 8 * self.method.interpolate)
 
     @property
     def gpu_loops(self) -> bool:
@@ -92,9 +101,11 @@ class Work:
         if not self.on_host:
             setup, weight = (3e6, 0.35) if self.shared_engine(own_weights) is TiledEngine else (1e6, 0.02)
             per_fit = 250 + (self.window + 128) * (weight + 3.6e-5 * products * features)
-            return 1e-9 * (setup + self.fits * per_fit + 0.004 * products * features * self.handling)
+            return 1e-9 * (
+                setup + self.measuring + self.fits * per_fit + 0.004 * products * features * self.handling
+            )
         per_pair = 4 * products + 0.035 * products * features
-        setup = 2e5 * products + self.fits * (self.window + 32) * per_pair
+        setup = 2e5 * products + self.measuring + self.fits * (self.window + 32) * per_pair
         return 1e-9 * (setup + features * (self.handling + 2 * (products - 1) * self.fits))
 
     def own_windows(self, features: int) -> Choice:
@@ -104,7 +115,7 @@ class Work:
             each = self.fits * (
                 1.3e-3 * min(window, 8000) if self.gpu_loops else 0.2 * method.terms * self.rows
             )
-            seconds = 1e-9 * (1e6 + features * (each + 0.05 * self.handling))
+            seconds = 1e-9 * (1e6 + features * (each + self.measuring + 0.05 * self.handling))
             return Choice(gpu_engine if self.gpu_loops else TiledEngine, seconds)
         per_fit: dict[Callable[[Job], Engine], float] = {
             TiledEngine: 60 * method.terms + (window + 16) * (2 + method.predictors)
@@ -121,7 +132,9 @@ class Work:
                 linear = 0.2 * RUNNING_ROWS * sparse if method.kernel.compact else 2500 + 25 * sparse
                 per_fit = {compiled_engine: 10 + min(direct, linear)}
         engine = min(per_fit, key=per_fit.__getitem__)
-        return Choice(engine, 1e-9 * features * (self.fits * per_fit[engine] + 4 * self.handling))
+        return Choice(
+            engine, 1e-9 * features * (self.fits * per_fit[engine] + self.measuring + 4 * self.handling)
+        )
 
     def shares_windows(self, features: int, own_weights: bool, all_features: int) -> bool:
         """Whether features with the same rows should share one geometry, in a table of `all_features`."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._backend.arrays import Array, Index, contiguous, pick, slices, to_host
+from .._backend.arrays import Array, Index, contiguous, pick, positions, search, slices, to_host
 from .._backend.device import Place
 from .._core.method import Method
 from .._core.sample import Sample, compact, full_sample
@@ -12,6 +12,7 @@ from .._inputs.columns import Columns, Result
 from .._inputs.table import Table
 from .arrange import Arranged, arrange
 from .presence import lowest_weight, positive, refuse_negative
+from .task import SMOOTH, Task
 
 # Blocks of this many cells stay in cache through all their passes.
 CELLS_IN_CACHE = 2**16
@@ -26,8 +27,11 @@ def blocks_of(features: Array, size: int) -> list[Index]:
 
 
 class Layout:
-    def __init__(self, table: Table, method: Method, span: Array, place: Place, result: Result) -> None:
+    def __init__(
+        self, table: Table, method: Method, span: Array, place: Place, result: Result, task: Task = SMOOTH
+    ) -> None:
         self.table, self.method, self.span, self.place, self._result = table, method, span, place, result
+        self._output = task.output
         self.precision = float(np.finfo(np.float32 if table.single else np.float64).eps)
         self.longest = max(table.y.rows, table.targets)
         self._rows = None if table.paired else self._shared_points(table.x)
@@ -100,7 +104,16 @@ class Layout:
             present &= positive(weights)
         return compact(x, weights, present, count, span, self.method)
 
-    def write(self, features: Index, values: Array, targets: Arranged) -> None:
+    def write(self, features: Index, values: Array, targets: Arranged, kept: Array | None = None) -> None:
+        """Store a task's output. `kept` holds the places of the sample's rows, if any is absent."""
+        xp = self.place.xp
+        if isinstance(self._output, int):
+            self._result.write(features, values, None)
+            return
+        if self._output == "rows" and kept is not None:
+            rows = xp.broadcast_to(positions(self.table.y.rows, kept), (kept.shape[0], self.table.y.rows))
+            slots = xp.minimum(search(kept, rows), kept.shape[1] - 1)
+            values = xp.where((pick(kept, slots) == rows)[..., None], pick(values, slots), math.nan)
         if targets.known is not None:
-            values = self.place.xp.where(targets.known[..., None], values, math.nan)
+            values = xp.where(targets.known[..., None], values, math.nan)
         self._result.write(features, values, targets.order)

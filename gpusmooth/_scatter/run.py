@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 
@@ -17,42 +18,58 @@ from .choose import Work
 from .layout import Layout
 from .streamed import smooth_streamed
 from .survey import Survey, survey
+from .task import SMOOTH, Task
 from .together import Gaps, smooth_together
 
 MOST_TERMS = 66
 
 
-def smooth_table(table: Table, method: Method, span: Array, share: float, device: str) -> Array:
-    """Smooth every feature with its `span`. A typical window holds `share` of the rows."""
+def smooth_table(
+    table: Table,
+    method: Method,
+    span: Array,
+    share: float,
+    device: str,
+    task: Task = SMOOTH,
+    plain: bool = False,
+) -> Array:
+    """Smooth every feature with its `span`, or do another `task`. A typical window holds `share` of the rows.
+
+    The result is like y or, if `plain`, an array of the library that computed it or of NumPy.
+    """
     if method.terms > MOST_TERMS:
         raise ValueError(
             f"degree {method.degree} in {method.predictors} predictors makes {method.terms} polynomial "
             f"terms, and at most {MOST_TERMS} are supported; lower degree or drop predictors from x"
         )
     features = table.y.count
+    if task.output != "targets" and table.at is not None:
+        table = copy(table)
+        table.at, table.own_targets, table.targets = None, False, table.y.rows
+    rows, single = (task.output, False) if isinstance(task.output, int) else (table.targets, table.single)
 
     def seconds(on_host: bool) -> float:
-        work = Work(method, table.y.rows, table.targets, share, on_host, not on_host)
+        work = Work(method, table.y.rows, table.targets, share, on_host, not on_host, task)
         shared = math.inf if table.paired else work.shared_seconds(features, table.own_weights)
         return min(shared, work.own_windows(features).seconds)
 
     def held(table: Table, some: slice, place: Place) -> Array:
-        result = Result(table.y, table.axis, table.targets, table.single, place)
+        result = Result(table.y, table.axis, rows, single, place)
         if table.y.count and table.targets:
-            work = Work(method, table.y.rows, table.targets, share, place.on_host, place.on_cupy)
-            _smooth(Layout(table, method, span[some], place, result), work)
+            work = Work(method, table.y.rows, table.targets, share, place.on_host, place.on_cupy, task)
+            _smooth(Layout(table, method, span[some], place, result, task), work)
         return result.finished()
 
     def whole(place: Place) -> Array:
         if place.on_host or place.holds(native(table.y.array)) or not (features and table.targets):
             return held(table, ALL, place)
-        result = Result(table.y, table.axis, table.targets, table.single, place, flat=True)
+        result = Result(table.y, table.axis, rows, single, place, flat=True)
         smooth_streamed(table, place, result.view, held)
         return result.finished()
 
     with place_for(table.y.array, device, seconds(True), seconds(False)) as place:
         finished = place.run(whole)
-    return like(finished, table.y.array)
+    return finished if plain else like(finished, table.y.array)
 
 
 def _smooth(layout: Layout, work: Work) -> None:
@@ -82,15 +99,18 @@ def _groups(layout: Layout, work: Work, seen: Survey, features: Array) -> Iterat
     """The features that gain by sharing their windows."""
 
     def gains(group: Array, own_weights: bool = layout.table.own_weights) -> bool:
-        return group.size > 0 and work.shares_windows(group.size, own_weights, features.size)
+        possible = group.size > 0 and work.task.can_share(layout.method, own_weights)
+        return possible and work.shares_windows(group.size, own_weights, features.size)
 
     with_data = features[seen.count[features] > 0]
     if not layout.method.adaptive:
-        complete = seen.pattern[with_data] == 0
-        if gains(with_data[complete]):
-            yield with_data[complete], "same"
-        if gains(with_data[~complete], own_weights=True):
-            yield with_data[~complete], "as weights"
+        for factor in np.unique(layout.span[with_data]):
+            alike = with_data[layout.span[with_data] == factor]
+            complete = seen.pattern[alike] == 0
+            if gains(alike[complete]):
+                yield alike[complete], "same"
+            if gains(alike[~complete], own_weights=True):
+                yield alike[~complete], "as weights"
         return
     key = seen.pattern[with_data] ^ layout.span[with_data].view(np.int64)
     order = np.argsort(key)

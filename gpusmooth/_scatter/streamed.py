@@ -22,7 +22,7 @@ def smooth_streamed(
     own = {"y": True, "x": table.paired, "at": table.own_targets, "weights": table.own_weights}
     inputs: dict[str, Columns] = {name: getattr(table, name) for name in own if own[name]}
     host, half = Place(np, "cpu", place.memory), replace(place, memory=place.memory // 2)
-    feature_bytes = 8 * (table.targets + sum(columns.rows for columns in inputs.values()))
+    feature_bytes = 8 * (len(result) + sum(columns.rows for columns in inputs.values()))
     size = block_bytes(place, feature_bytes * table.y.count) // feature_bytes
 
     def sources(features: slice) -> list[Array]:

@@ -40,7 +40,9 @@ def survey(layout: Layout, features: Array) -> Survey:
         return xp.stack([xp.sum(absent, axis=0), xp.sum(absent * keys(), axis=0)]), lowest
 
     blocks = blocks_of(features, place.batch(40 * rows, max(4 * CELLS_IN_CACHE / rows, 256)))
-    seen = [(block, found) for block, found in zip(blocks, place.map(look, blocks), strict=True) if found]
+    seen = [
+        (block, found) for block, found in zip(blocks, place.map(look, blocks, 0.0), strict=True) if found
+    ]
     absent, pattern = np.zeros((2, table.y.count), np.int64)
     if seen:
         refuse_negative(float(to_host(xp.min(xp.stack([lowest for _, (_, lowest) in seen])))))

@@ -1,6 +1,7 @@
 """Smoothing features that share their windows, by matrix products."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -8,12 +9,12 @@ import numpy as np
 from .._backend.arrays import Array, Index, pick, to_host
 from .._core.engine import Job
 from .._core.sample import relative
-from .._core.smoother import Smoother
 from .._core.solve import pairs
 from .._inputs.arrays import as_floats
 from .choose import Work
 from .layout import CELLS_IN_CACHE, Layout, blocks_of
 from .presence import positive
+from .task import SMOOTH
 
 # Matrix products with fewer columns than this spend their time on reading the weights.
 FEWEST_COLUMNS = 160
@@ -39,7 +40,7 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
     own_weights = gaps == "as weights" or table.own_weights
     linear = not (own_weights or method.iterations)
     place = layout.place.for_work(work.shared_seconds(len(features), own_weights))
-    smoother = Smoother(
+    smoother = work.task.prepare(
         Job(sample, targets.points, method, place, len(features), own_weights=not linear),
         work.shared_engine(own_weights),
     )
@@ -62,21 +63,26 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
             y = xp.where(present, y, xp.max(xp.where(present, y, -math.inf), axis=1, keepdims=True))
         # One product with the operator is accurate in float32 once centred, and in float64 as it is.
         centred = table.single or not linear
-        fit = smoother(y if linear else as_floats(y), relative(prior), layout.precision, centred)
-        layout.write(block, fit.values, targets)
+        fit = smoother(y if linear else as_floats(y), relative(prior)[0], layout.precision, centred)
+        layout.write(block, fit.values, targets, kept)
         return fit.doubtful if gapped is None else gapped
 
     # Half the memory is for a block, and half for the tiles.
     matrices = 1 if linear else len(pairs(method.terms))
-    column_bytes = 2 * 8 * layout.longest * (4 if linear else 12 + 2 * (matrices + method.terms))
+    column_bytes = (
+        2
+        * 8
+        * layout.longest
+        * (4 + 2 * (work.task is not SMOOTH) if linear else 12 + 2 * (matrices + method.terms))
+    )
     if 8 * matrices * max(table.targets, count) * (work.window + 64) < place.memory / 4:
         in_cache = max(CELLS_IN_CACHE / layout.longest, FEWEST_COLUMNS) * (4 if linear else 1)
         blocks = blocks_of(features, place.batch(column_bytes, in_cache))
-        flags = place.map(smooth_block, blocks)
+        flags = place.map(smooth_block, blocks, len(features) / table.y.count)
     else:
         # The weights cannot be kept, so few large blocks take turns and the threads share their tiles.
         blocks = blocks_of(features, place.memory // column_bytes)
-        flags = [smooth_block(block) for block in blocks]
+        flags = replace(place, threads=1).map(smooth_block, blocks, len(features) / table.y.count)
     flagged = [(block, flag) for block, flag in zip(blocks, flags, strict=True) if flag is not None]
     if not flagged:
         return features[:0]

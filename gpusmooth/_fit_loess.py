@@ -1,0 +1,236 @@
+"""A LOESS fit that can be asked for more than its values."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from ._backend.arrays import Array, beside, namespace, to_host
+from ._containers.run import smooth_in_memory
+from ._inference import tasks
+from ._inference.tasks import FitStatus
+from ._inputs.arrays import as_floats, like
+from ._inputs.kinds import is_dask
+from ._inputs.options import flag, one_of, positive_number
+from ._inputs.table import Table
+from ._methods import DEFAULT_SPAN, checked_spans, loess_method, window_share
+from ._scatter.run import smooth_table
+from ._scatter.task import SMOOTH, Task
+from ._select import automatic
+
+
+def fit_loess(
+    x: Any,
+    y: Any,
+    *,
+    span: Any = DEFAULT_SPAN,
+    weights: Any = None,
+    paired: bool = False,
+    axis: int | str = 0,
+    device: str = "auto",
+    **options: Any,
+) -> "LoessFit":
+    """Fit every feature by LOESS, for predictions, standard errors, intervals and statistics.
+
+    Parameters
+    ----------
+    x, y, span, weights, paired, axis, device, **options
+        As in `loess`, without `at`. The data are copied, so changing them later leaves the fit alone.
+
+    Returns
+    -------
+    LoessFit
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 100)
+    >>> y = np.sin(3 * x)[:, None] + np.random.default_rng(0).normal(0, 0.1, (100, 3))
+    >>> fit = fit_loess(x, y, span=0.5)
+    >>> fit
+    LoessFit(100 rows × 3 features, span=0.5, degree=1, kernel='tricube', iterations=0)
+    >>> low, high = fit.interval([0.25, 0.75])
+    >>> low.shape, fit.residual_scale.round(1)
+    ((2, 3), array([0.1, 0.1, 0.1]))
+    """
+    if "at" in options:
+        raise TypeError("fit_loess takes no at; pass it to the fit's predict, stderr or interval")
+    x, y, weights = map(_snapshot, (x, y, weights))
+    return LoessFit(x, y, weights, flag(paired, "paired"), axis, span, device, options)
+
+
+def _snapshot(value: Any) -> Any:
+    if is_dask(getattr(value, "data", None) if hasattr(value, "dims") else value):
+        return value.compute()
+    return deepcopy(value.detach() if compat.is_torch_array(value) else value)
+
+
+class LoessFit:
+    """What `fit_loess` returns. All but `fitted` and `span` is computed when first asked for.
+
+    Results have the array type, labels and device of y. Those with one value for each feature are
+    plain numbers if y is a single feature. Statistics are those of R's
+    ``loess(surface="direct", statistics="exact")``, and are NaN if the fit leaves no residual freedom.
+
+    Attributes
+    ----------
+    fitted : array, shaped like y
+        What `loess` returns.
+    span : one for each feature
+        As given or chosen; None if `neighbors` was given instead.
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        weights: Any,
+        paired: bool,
+        axis: Any,
+        span: Any,
+        device: str,
+        options: dict[str, Any],
+    ) -> None:
+        self._data, self._device = (x, y, weights, paired, axis), device
+        self._table = table = self._table_at(None)
+        self._method = method = loess_method(table, **options)
+        spans = checked_spans(table, method, span)
+        self._spans = automatic(table, method, device)[1] if spans is None else np.array(spans)
+        self._share = window_share(table, method, self._spans)
+        self._known: dict[Task, Array] = {}
+        self.fitted = self.predict()
+        self.span = None if method.neighbors else table.labelled_features(self._spans.copy(), "span")
+
+    def __repr__(self) -> str:
+        method, count, spans = self._method, self._table.y.count, np.unique(self._spans)
+        ends = spans[[0, -1][: len(spans)]]
+        window = (
+            f"neighbors={method.neighbors}"
+            if method.neighbors
+            else "span=" + " to ".join(f"{s:.3g}" for s in ends)
+        )
+        return (
+            f"LoessFit({self._table.y.rows:,} rows × {count:,} feature{'s' * (count != 1)}, {window}, "
+            f"degree={method.degree}, kernel={method.kernel.name!r}, iterations={method.iterations})"
+        )
+
+    @property
+    def residuals(self) -> Any:
+        """y minus the fit, and NaN where a row is absent."""
+        return self._labelled(self._table, self._kept(tasks.RESIDUALS))
+
+    @property
+    def robust_weights(self) -> Any:
+        """The weights of the last pass, from 0 for an outlier to 1, and NaN where a row is absent."""
+        return self._labelled(self._table, self._kept(tasks.ROBUST_WEIGHTS))
+
+    @property
+    def status(self) -> Any:
+        """For each feature, the sum of its `FitStatus` flags."""
+        status = self._table.labelled_features(self._summary(tasks.STATUS).astype(np.uint8), "status")
+        return FitStatus(int(status)) if isinstance(status, np.uint8) else status
+
+    @property
+    def trace(self) -> Any:
+        """For each feature, tr L, where L is the matrix that turns y into its fit."""
+        return self._table.labelled_features(self._summary(tasks.STATISTICS, 0), "trace")
+
+    @property
+    def enp(self) -> Any:
+        """For each feature, the equivalent number of parameters, ΣL²."""
+        return self._table.labelled_features(self._summary(tasks.STATISTICS, 1), "enp")
+
+    @property
+    def residual_scale(self) -> Any:
+        """For each feature, the estimated standard deviation of a row of weight 1."""
+        return self._table.labelled_features(self._summary(tasks.STATISTICS, 2), "residual_scale")
+
+    @property
+    def df(self) -> Any:
+        """For each feature, the degrees of freedom of the t distribution behind its intervals."""
+        return self._table.labelled_features(self._summary(tasks.FREEDOM), "df")
+
+    def predict(self, at: Any = None) -> Any:
+        """The fit at `at`, which is as in `loess` and by default x."""
+        table = self._table_at(at)
+        return table.labelled(smooth_in_memory(table, self._method, self._spans, self._share, self._device))
+
+    def derivative(self, at: Any = None, *, per: Any = None) -> Any:
+        """The slope of the local polynomial at `at`, for one predictor. NaN where a window has one x.
+
+        It is the change in y `per` this length of x: by default 1, and a time delta if x holds times.
+        """
+        if self._method.predictors > 1 or self._method.degree == 0:
+            raise ValueError(
+                "derivative needs one predictor and degree 1 or 2; this fit has "
+                f"{self._method.predictors} and degree {self._method.degree}"
+            )
+        table = self._table_at(at)
+        length = positive_number(float(table.ruler.length(1 if per is None else per, "per")), "per")
+        return self._labelled(table, self._run(tasks.SLOPES, table) * length)
+
+    def stderr(self, at: Any = None) -> Any:
+        """The standard error of the fit at `at`."""
+        table = self._table_at(at)
+        norms = self._run(tasks.OPERATOR_NORMS, table)
+        return self._labelled(table, norms * self._along(self._summary(tasks.STATISTICS, 2), norms))
+
+    def interval(
+        self, at: Any = None, level: float = 0.95, *, kind: str = "confidence", weight: float = 1.0
+    ) -> tuple[Any, Any]:
+        """The lower and upper ends of pointwise intervals at `at`.
+
+        Parameters
+        ----------
+        at : array, optional
+            As in `loess`.
+        level : float
+            The share of intervals that should cover, between 0 and 1.
+        kind : {"confidence", "prediction"}
+            Whether to cover the curve, or a new observation.
+        weight : float
+            The prior weight of that observation.
+        """
+        from scipy.special import stdtrit
+
+        if positive_number(level, "level") >= 1:
+            raise ValueError(f"level must lie between 0 and 1, like 0.95; got {level}")
+        predicts = one_of(kind, "kind", ("confidence", "prediction")) == "prediction"
+        weight, table = positive_number(weight, "weight"), self._table_at(at)
+        half = self._run(tasks.OPERATOR_NORMS, table)
+        if predicts:
+            half = namespace(half).sqrt(half * half + 1 / weight)
+        df, repeats = np.unique(self._summary(tasks.FREEDOM), return_inverse=True)
+        half *= self._along(stdtrit(df, (1 + level) / 2)[repeats] * self._summary(tasks.STATISTICS, 2), half)
+        fit = self._run(SMOOTH, table)
+        return self._labelled(table, fit - half), self._labelled(table, fit + half)
+
+    def _table_at(self, at: Any) -> Table:
+        x, y, weights, paired, axis = self._data
+        return Table(x, y, at, weights, paired, axis)
+
+    def _run(self, task: Task, table: Table) -> Array:
+        """The result as a plain array."""
+        # The interpolated surface stands in for the exact one, which alone has local polynomials.
+        surface = task in (SMOOTH, tasks.RESIDUALS, tasks.ROBUST_WEIGHTS)
+        method = self._method if surface else replace(self._method, interpolate=False)
+        return smooth_table(table, method, self._spans, self._share, self._device, task, plain=True)
+
+    def _kept(self, task: Task) -> Array:
+        if task not in self._known:
+            self._known[task] = self._run(task, self._table)
+        return self._known[task]
+
+    def _summary(self, task: Task, number: int = 0) -> Array:
+        """One of a task's numbers, as a (features,) host array."""
+        return to_host(self._kept(task)).take(number, axis=self._table.axis).reshape(-1)
+
+    def _along(self, numbers: Array, values: Array) -> Array:
+        """Make (features,) host numbers broadcast against a result."""
+        shaped = np.expand_dims(numbers.reshape(self._table.y.feature_shape), self._table.axis)
+        return beside(as_floats(shaped, self._table.single), values)
+
+    @staticmethod
+    def _labelled(table: Table, values: Array) -> Any:
+        return table.labelled(like(values, table.y.array))

@@ -1,0 +1,141 @@
+"""Numbers that describe each target's operator row, worked out a tile at a time."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .._backend.arrays import (
+    ALL,
+    Array,
+    beside,
+    dot,
+    empty,
+    namespace,
+    pick,
+    positions,
+    slices,
+    to_host,
+    unsort,
+)
+from .._core.engine import Job
+from .._core.line import line_windows
+from .._core.operators import Weighted, operator_rows, weighted_basis
+from .._core.tile import Tile
+from .._core.tiled import TiledEngine
+
+# With one predictor and more rows than this, only some targets are measured and the rest interpolated.
+EXACT_ROWS = 10_000
+# Measured targets are at most this share of a window's reach apart. Their values differ by at most the
+# second share, and the straight line between them has been seen to miss by at most the third.
+NODE_SPACING, MOST_STEP, MOST_MISS = 1 / 16, 0.02, 2e-4
+
+Measure = Callable[[Weighted, int], Array]  # of a tile and the degree, with shape (g, t, numbers)
+
+
+def _unweighted(operator: Array, weights: Array | None) -> Array:
+    return operator if weights is None else operator / namespace(weights).where(weights > 0, weights, 1.0)
+
+
+def variances(tile: Weighted, degree: int) -> Array:
+    """Σ l²/w: the variance of the fit, in that of a row of weight 1."""
+    (operator,) = operator_rows(tile, degree, False)
+    return dot(operator, _unweighted(operator, None if tile.prior is None else tile.prior[:, None, :]))[
+        ..., None
+    ]
+
+
+def leverages(tile: Weighted, degree: int) -> Array:
+    """What a row of weight 1 at the target would count in the fit, then Σ l²."""
+    (operator,) = operator_rows(tile, degree, False)
+    weights = tile.kernel if tile.prior is None else tile.kernel * tile.prior[:, None, :]
+    sums = [dot(operator, _unweighted(operator, weights)), dot(operator, operator)]
+    return namespace(operator).stack(sums, axis=-1)
+
+
+def dropped_terms(tile: Weighted, degree: int) -> Array:
+    xp = namespace(tile.kernel)
+    dropped = xp.zeros_like(tile.kernel[..., :1])
+    for kept in weighted_basis(tile, degree, False).kept:
+        dropped = dropped + xp.astype(~kept, dropped.dtype)
+    return dropped
+
+
+class Measurer(TiledEngine):
+    def __init__(self, job: Job) -> None:
+        super().__init__(replace(job, columns=1, passes=1, own_weights=False, slopes=False))
+
+    def measure(self, measure: Measure, robust: Array | None) -> Array:
+        """The (g, m, numbers) measures of the fit with (g, n) `robust` weights."""
+        parts: dict[int, Array] = {}
+
+        def one(tile: Tile) -> None:
+            weighted = self._weigh(tile)._replace(robust=None if robust is None else pick(robust, tile.rows))
+            parts[tile.targets.start] = measure(weighted, self._job.method.degree)
+
+        self._each_tile(one)
+        measures = self._job.place.xp.concat([parts[start] for start in sorted(parts)], axis=1)
+        return measures if self._order is None else unsort(measures, self._order)
+
+    def residual_operator(self) -> Array:
+        """I − L for targets that are the rows, (g, n, n), with its rows in any order."""
+        job, xp, x = self._job, self._job.place.xp, self._job.sample.x[0]
+        (groups, rows), every_row = x.shape, positions(x.shape[1], x)
+        own = every_row[None, :] if self._order is None else self._order
+        whole = empty((groups, rows, rows), x)
+
+        def fill(part: slice) -> None:
+            (operator,) = operator_rows(self._weigh(Tile(part, ALL)), job.method.degree, False)
+            block = xp.astype(own[:, part, None] == every_row, x.dtype) - operator
+            real = job.sample.real
+            whole[:, part, :] = (
+                block if real is None else xp.where(pick(real, own[0, part])[..., None], block, 0.0)
+            )
+
+        job.place.map(
+            fill, slices(rows, self._size.pairs // (groups * rows * (8 if job.place.on_host else 1)))
+        )
+        return whole
+
+
+def measured(job: Job, measure: Measure, robust: Array | None = None) -> Array:
+    """The (g, m, numbers) measures at the targets of a prepared job."""
+    sample = job.sample
+    if job.method.predictors > 1 or sample.count.max() <= EXACT_ROWS:
+        return Measurer(job).measure(measure, robust)
+
+    def alone(one: slice) -> Array:
+        part = replace(job, sample=sample.part(one), at=(job.at[0][one, :],))
+        rows = part.sample.x[0].shape[1]
+        weights = None if robust is None else robust[one, :rows]
+        return (_interpolated if rows > EXACT_ROWS else measured)(part, measure, weights)
+
+    return job.place.xp.concat([alone(one) for one in slices(len(sample.count), 1)])
+
+
+def _interpolated(job: Job, measure: Measure, robust: Array | None) -> Array:
+    """For one geometry. Intervals are halved until a straight line is seen to serve."""
+    at, first = np.unique(to_host(job.at[0])[0], return_index=True)
+    reach = to_host(line_windows(job.sample, job.at[0], job.method).reach)[0, first]
+    travelled = np.cumsum(np.minimum(np.diff(at) / np.minimum(reach[:-1], reach[1:]), 1.0))
+    crossings = np.flatnonzero(np.diff(travelled // NODE_SPACING, prepend=0))
+    nodes = np.unique(np.concatenate([[0, len(at) - 1], crossings, crossings + 1]))
+
+    def exact(targets: Array) -> Array:
+        some = replace(job, at=(beside(at[None, targets], job.at[0]),))
+        return to_host(Measurer(some).measure(measure, robust))[0]
+
+    known = exact(nodes)
+    values = np.full((len(at), known.shape[1]), np.nan)
+    values[nodes], low, high = known, nodes[:-1], nodes[1:]
+    while (wide := high - low > 1).any():
+        low, high = low[wide], high[wide]
+        middle = (low + high) // 2
+        values[middle], nodes = exact(middle), np.concatenate([nodes, middle])
+        step, size = values[high] - values[low], values[middle]
+        line = values[low] + step * ((at[middle] - at[low]) / (at[high] - at[low]))[:, None]
+        rough = ~((np.abs(step) <= MOST_STEP * size) & (np.abs(line - size) <= MOST_MISS * size)).all(axis=1)
+        low, high = np.sort(np.concatenate([[low, middle], [middle, high]], axis=1)[:, np.tile(rough, 2)])
+    nodes, targets = np.sort(nodes), to_host(job.at[0])[0]
+    lines = [np.interp(targets, at[nodes], column) for column in values[nodes].T]
+    return beside(np.stack(lines, axis=-1)[None], job.at[0])

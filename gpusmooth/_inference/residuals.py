@@ -1,0 +1,78 @@
+"""The residuals from which the noise is estimated."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._backend.arrays import Array, namespace
+from .._core.engine import Engine, Fit, Job
+from .._core.robustness import MEDIANS, median, rounding_level
+from .._core.sample import Sample
+from .._core.smoother import Smoother, centre_of, either
+from .._inputs.arrays import as_floats
+
+
+class Standard(NamedTuple):
+    """y = (values + centre)·unit, with values of at most 1, whose squares cannot overflow."""
+
+    values: Array
+    centre: Array
+    unit: Array
+    precision: float
+
+    def rounding(self, sample: Sample) -> Array:
+        return rounding_level(sample, self.values, self.centre, self.precision)
+
+
+def standardised(y: Array, precision: float) -> Standard:
+    xp, y = namespace(y), as_floats(y)
+    centre = centre_of(y)
+    y = y - centre
+    unit = xp.maximum(xp.max(y, axis=1, keepdims=True), -xp.min(y, axis=1, keepdims=True))
+    unit = xp.where(unit > 0, unit, 1.0)
+    y /= unit
+    return Standard(y, centre / unit, unit, precision)
+
+
+def at_rows(job: Job, exact: Callable[[Job], Engine]) -> Smoother:
+    return Smoother(replace(job, at=job.sample.x), exact)
+
+
+def weighted_sum(values: Array, weights: Array | None) -> Array:
+    """Sum (g, n, k) values with (g, n) weights into (g, 1, k)."""
+    if weights is None:
+        return namespace(values).sum(values, axis=1, keepdims=True)
+    return weights[:, None, :] @ values
+
+
+def squared_residuals(smoother: Smoother, y: Standard) -> Fit:
+    """The (g, n, k) squares as values, and the diagnostic of the fit without robustness weights.
+
+    After robust passes they are those of pseudo-values, in which outliers have been drawn in.
+    """
+    values = y.values
+    robust, doubtful = smoother.robust_weights(values, y.centre, None, y.precision)
+    fit = smoother.at_rows.fit(values, None, robust)
+    if robust is not None:
+        values = _pseudo_values(smoother.job.sample, values, fit.values, robust)
+        doubtful, fit = either(doubtful, fit.doubtful), smoother.at_rows.fit(values, None, None)
+    squares = fit.values
+    squares -= values
+    squares *= squares
+    return Fit(squares, None, doubtful, fit.diagnostic)
+
+
+def _pseudo_values(sample: Sample, y: Array, fit: Array, robust: Array) -> Array:
+    xp, residuals = namespace(y), y - fit
+    size = (
+        xp.abs(residuals)
+        if sample.weights is None
+        else xp.abs(residuals) * xp.sqrt(sample.weights)[..., None]
+    )
+    cutoff = MEDIANS * median(sample, size)
+    size *= xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
+    # The mean slope of the bisquare's influence function.
+    slopes = xp.where(robust > 0, xp.sqrt(robust) * (1.0 - 5.0 * size * size), 0.0)
+    real = None if sample.real is None else xp.astype(sample.real, y.dtype)
+    slope = weighted_sum(slopes, real) / weighted_sum(xp.ones_like(y[..., :1]), real)
+    return fit + robust * residuals / xp.where(slope > 0, slope, 1.0)

@@ -1,0 +1,106 @@
+"""Scoring candidate windows from the operator's diagonal, and choosing among them."""
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._backend import progress
+from .._backend.arrays import Array, beside, to_host
+from .._core.engine import Engine, Fit, Job
+from .._core.method import Method
+from .._core.smoother import either
+from .._inputs.arrays import as_floats
+from .._inputs.table import Table
+from .._scatter.run import smooth_table
+from .._scatter.task import Task, Worker
+from .measure import leverages, measured
+from .operator import row_count
+from .residuals import at_rows, squared_residuals, standardised, weighted_sum
+
+CRITERIA = ("aicc", "gcv", "loo")
+MOST_CANDIDATES = 1000
+# A row that counts this nearly for all of its own fit has no neighbours to predict it.
+ALONE = 1 - 1e-8
+
+
+def log_scores(
+    table: Table, method: Method, spans: Array, share: float, criterion: str, device: str
+) -> tuple[Array, Array]:
+    """The (candidates, features) scores, as logarithms unless they are AICc, and each feature's rows.
+
+    Both are on the host. For a method with a bandwidth, `spans` are factors on it.
+    """
+    task = Task(partial(_scorer, spans, criterion), len(spans) + 1, "plain", fits=len(spans))
+    exact = replace(method, interpolate=False)
+    found = to_host(smooth_table(table, exact, np.ones(table.y.count), share, device, task, plain=True))
+    found = np.moveaxis(as_floats(found), table.axis, 0).reshape(len(spans) + 1, table.y.count)
+    return found[:-1], found[-1]
+
+
+def best(scores: Array, rows: Array, pooled: bool) -> Array:
+    """For each feature, the position of its best among ascending candidates. The widest wins a tie."""
+    scores = np.where(np.isnan(scores), np.inf, scores)
+    if pooled:
+        # Logarithms make the units of features irrelevant. Those that suit every candidate compare them.
+        usable = np.isfinite(scores)
+        voters = usable[usable.any(axis=1)].all(axis=0) & usable.any(axis=0)
+        totals = scores[:, voters] @ rows[voters] if voters.any() else np.zeros(len(scores))
+        scores = np.broadcast_to(totals[:, None], scores.shape)
+    return len(scores) - 1 - np.argmin(scores[::-1], axis=0)
+
+
+def _scorer(spans: Array, criterion: str, job: Job, exact: Callable[[Job], Engine]) -> Worker:
+    xp, sample = job.place.xp, job.sample
+    job = replace(job, diagnostic="leverage", room=job.room / len(spans))
+    rows = row_count(sample)[:, None, None]
+    candidates = [_Candidate(job, exact, span, criterion) for span in spans.tolist()]
+
+    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+        standard = standardised(y, precision)
+        # Below rounding, residuals would choose at random. With this floor the smoothest fit wins.
+        floor = standard.rounding(sample) ** 2 + sys.float_info.min
+        units = 2.0 * xp.log(standard.unit)
+        units = units if sample.heaviest is None else units + xp.log(sample.heaviest)[..., None]
+        scores, doubtful = [], None
+        for candidate in candidates:
+            with progress.share(1 / len(candidates)):
+                squares = squared_residuals(candidate.smoother, standard)
+            scores.append(candidate.score(squares, rows, floor) + units)
+            doubtful = either(doubtful, squares.doubtful)
+        return Fit(xp.concat([*scores, xp.broadcast_to(rows, units.shape)], axis=1), None, doubtful)
+
+    return work
+
+
+class _Candidate:
+    def __init__(self, job: Job, exact: Callable[[Job], Engine], span: float, criterion: str) -> None:
+        method, count, self._criterion = job.method, job.sample.count, criterion
+        spans = np.full(len(count), span)
+        sample = replace(job.sample, span=spans, neighbors=method.neighbor_counts(count, spans))
+        self.smoother = at_rows(replace(job, sample=sample), exact)
+        # A window with the fewest rows that work all but interpolates them.
+        narrow = method.adaptive & (sample.neighbors <= method.fewest_neighbors) & (sample.neighbors < count)
+        self._penalty = beside(np.where(narrow, math.inf, 0.0)[:, None, None], sample.x[0])
+        diagnoses = self.smoother.at_rows.diagnoses
+        self._leverage = None if diagnoses else measured(self.smoother.job, leverages)
+
+    def score(self, squares: Fit, rows: Array, floor: Array) -> Array:
+        xp, weights = self.smoother.job.place.xp, self.smoother.job.sample.weights
+        leverage: Array = squares.diagnostic if self._leverage is None else self._leverage
+        leverage = leverage[..., 0] if weights is None else leverage[..., 0] * weights
+        trace = xp.sum(leverage, axis=1)[:, None, None]
+        if self._criterion == "loo":
+            inflation = xp.where(leverage < ALONE, 1.0 / (1.0 - leverage) ** 2, 0.0)
+            weights = inflation if weights is None else inflation * weights
+            floor = floor / (1.0 - trace / rows) ** 2
+            penalty = xp.where(xp.any(leverage >= ALONE, axis=1)[:, None, None], xp.inf, self._penalty)
+        elif self._criterion == "gcv":
+            penalty = xp.where(trace < ALONE * rows, -2.0 * xp.log1p(-trace / rows), xp.inf) + self._penalty
+        else:
+            spare = rows - trace - 2.0
+            penalty = xp.where(spare > 1 - ALONE, 1.0 + 2.0 * (trace + 1.0) / spare, xp.inf) + self._penalty
+        return xp.log(xp.maximum(weighted_sum(squares.values, weights) / rows, floor)) + penalty

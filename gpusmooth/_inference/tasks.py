@@ -1,0 +1,161 @@
+"""What `LoessFit` asks of the pipeline. Each function prepares a geometry, and returns what takes its y."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from enum import IntFlag
+
+from .._backend.arrays import Array, beside, namespace
+from .._core.engine import Engine, Fit, Job
+from .._core.smoother import Smoother, centre_of, either, prepared
+from .._inputs.arrays import as_floats
+from .._scatter.task import Task, Worker
+from .measure import dropped_terms, measured, variances
+from .operator import deltas, row_count, traces
+from .residuals import at_rows, squared_residuals, standardised, weighted_sum
+
+Exact = Callable[[Job], Engine]
+# A δ₁ below this share of n is rounding: the fit passes through every row.
+INTERPOLATING = 1e-9
+
+
+class FitStatus(IntFlag):
+    """What departed from the options in one feature's fit. Several flags can be set at once."""
+
+    OK = 0
+    NEIGHBORS_RAISED = 1  # missing values left too few rows for its span, so its windows were widened
+    DEGREE_LOWERED = 2  # the window of at least one row could not identify every polynomial term
+    NO_DATA = 4  # no row is present, so the fit is NaN
+
+
+def _for_each_column(values: Array, y: Array) -> Array:
+    return namespace(y).broadcast_to(values, (*values.shape[:2], y.shape[2]))
+
+
+def _robust(
+    smoother: Smoother, y: Array, prior: Array | None, precision: float
+) -> tuple[Array, Array, Array]:
+    """y without its centre, its robustness weights if there are any, and the doubtful columns."""
+    y = as_floats(y)
+    centre = centre_of(y)
+    y = y - centre
+    return y, *smoother.robust_weights(y, centre, prior, precision)
+
+
+def _residuals(job: Job, exact: Exact) -> Worker:
+    smoother = at_rows(job, exact)
+
+    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+        y, robust, doubtful = _robust(smoother, y, prior, precision)
+        fit = smoother.at_rows.fit(y, prior, robust)
+        return Fit(y - fit.values, None, either(doubtful, fit.doubtful))
+
+    return work
+
+
+def _robust_weights(job: Job, exact: Exact) -> Worker:
+    smoother, xp, real = at_rows(job, exact), job.place.xp, job.sample.real
+
+    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+        y, robust, doubtful = _robust(smoother, y, prior, precision)
+        robust = xp.ones_like(y) if robust is None else robust
+        return Fit(robust if real is None else xp.where(real[..., None], robust, xp.nan), None, doubtful)
+
+    return work
+
+
+def _slopes(job: Job, exact: Exact) -> Worker:
+    smoother, xp = Smoother(replace(job, slopes=True), exact), job.place.xp
+    line = (job.sample.x[0] - job.sample.x[0][:, :1])[..., None]
+
+    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+        y, robust, doubtful = _robust(smoother, y, prior, precision)
+        fit = smoother.at_targets.fit(y, prior, robust)
+        # A window that cannot identify a slope says 0, even for that of x itself.
+        probe = line if prior is None and robust is None else line + xp.zeros_like(y)
+        known = smoother.at_targets.fit(probe, prior, robust).slopes
+        slopes = xp.where(xp.abs(known) > 0.5, fit.slopes, xp.nan)
+        if smoother.outside is not None:
+            slopes = smoother.within_range(xp.where(smoother.outside, 0.0 * fit.values, slopes))
+        return Fit(slopes, None, either(doubtful, fit.doubtful))
+
+    return work
+
+
+def _statistics(job: Job, exact: Exact) -> Worker:
+    smoother, xp, sample = at_rows(job, exact), job.place.xp, job.sample
+    trace, enp, delta = traces(smoother.job)
+    delta = xp.where(delta > INTERPOLATING * row_count(sample), delta, xp.nan)[:, None, None]
+
+    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+        standard = standardised(y, precision)
+        squares = squared_residuals(smoother, standard)
+        scale = standard.unit * xp.sqrt(weighted_sum(squares.values, sample.weights) / delta)
+        scale = scale if sample.heaviest is None else scale * xp.sqrt(sample.heaviest)[..., None]
+        shared = _for_each_column(xp.stack([trace, enp], axis=1)[..., None], y)
+        return Fit(xp.concat([shared, scale], axis=1), None, squares.doubtful)
+
+    return work
+
+
+def _freedom(job: Job, exact: Exact) -> Worker:
+    first, second = deltas(prepared(replace(job, at=job.sample.x))[0])
+    xp, real = job.place.xp, job.sample.real
+    df = xp.where(first > INTERPOLATING * row_count(job.sample), first * first / second, xp.nan)
+    df = df if real is None else xp.where(real[:, 0], df, xp.nan)
+
+    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+        return Fit(_for_each_column(df[:, None, None], y))
+
+    return work
+
+
+def _operator_norms(job: Job, exact: Exact) -> Worker:
+    (ready, outside), xp, heaviest = prepared(job), job.place.xp, job.sample.heaviest
+
+    def norms(robust: Array | None) -> Array:
+        found = xp.sqrt(measured(ready, variances, robust))
+        found = found if heaviest is None else found / xp.sqrt(heaviest)[..., None]
+        hides = outside is not None and job.method.extrapolate == "nan"
+        return xp.where(outside, xp.nan, found) if hides else found
+
+    plain, smoother = (None, at_rows(job, exact)) if job.method.iterations else (norms(None), None)
+
+    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+        if smoother is None:
+            return Fit(_for_each_column(plain, y))
+        return Fit(norms(_robust(smoother, y, prior, precision)[1][..., 0]))
+
+    return work
+
+
+def _status(job: Job, exact: Exact) -> Worker:
+    smoother, xp, sample = at_rows(replace(job, diagnostic="dropped"), exact), job.place.xp, job.sample
+    raised = sample.neighbors > job.method.wanted_neighbors(sample.count, sample.span)
+    flags = beside(raised * float(FitStatus.NEIGHBORS_RAISED), sample.x[0])
+    plain = None
+    if not (job.method.iterations or smoother.at_rows.diagnoses):
+        plain = measured(smoother.job, dropped_terms)
+
+    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+        dropped: Array = plain
+        if dropped is None:
+            y, robust, _ = _robust(smoother, y, prior, precision)
+            if smoother.at_rows.diagnoses:
+                dropped = smoother.at_rows.fit(y, prior, robust).diagnostic
+            else:
+                dropped = measured(smoother.job, dropped_terms, robust[..., 0])
+        status = xp.where(xp.any(dropped > 0, axis=(1, 2)), flags + float(FitStatus.DEGREE_LOWERED), flags)
+        if sample.real is not None:
+            status = xp.where(sample.real[:, 0], status, float(FitStatus.NO_DATA))
+        return Fit(_for_each_column(status[:, None, None], y))
+
+    return work
+
+
+RESIDUALS = Task(_residuals, "rows")
+ROBUST_WEIGHTS = Task(_robust_weights, "rows")
+SLOPES = Task(_slopes)
+STATISTICS = Task(_statistics, 3, "plain", by_tiles=True)  # trace, enp and residual scale
+FREEDOM = Task(_freedom, 1, "plain", by_tiles=True)
+OPERATOR_NORMS = Task(_operator_norms, "targets", "robust", by_tiles=True)  # √(Σ l²/w)
+STATUS = Task(_status, 1, "robust")

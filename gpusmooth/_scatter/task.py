@@ -1,0 +1,34 @@
+"""What to compute from each block of a table, by default its fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from .._backend.arrays import Array
+from .._core.engine import Engine, Fit, Job
+from .._core.method import Method
+from .._core.smoother import Smoother
+
+
+class Worker(Protocol):
+    def __call__(self, y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+        """As `Smoother` is called."""
+
+
+@dataclass(frozen=True)
+class Task:
+    prepare: Callable[[Job, Callable[[Job], Engine]], Worker] = Smoother
+    # A value for each target, for each present row, or this many float64 numbers for each feature.
+    output: Literal["targets", "rows"] | int = "targets"
+    # Features cannot share a geometry if the task looks at an operator that their own weights change.
+    operator: Literal["unused", "plain", "robust"] = "unused"
+    by_tiles: bool = False  # whether it weighs every window in array code, whatever the engine
+    fits: int = 1
+
+    def can_share(self, method: Method, own_weights: bool) -> bool:
+        if self.operator == "unused":
+            return True
+        return not (own_weights or (self.operator == "robust" and method.iterations))
+
+
+SMOOTH = Task()
