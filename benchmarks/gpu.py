@@ -24,18 +24,9 @@ SAMPLED_FEATURES = 10
 
 
 def run_tests():
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:benchmark",
-        "-n",
-        "auto",
-        "-k",
-        "cupy or torch or jax",
-    ]
+    # The benchmark plugin, where installed, warns about parallel runs, and warnings are errors.
+    options = ["-q", "-n", "auto", "-p", "no:benchmark", "--tb=short", "-k", "cupy or torch or jax"]
+    command = [sys.executable, "-m", "pytest", *options]
     # Many processes share the card and the cores.
     modest = {"OMP_NUM_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     return subprocess.run(command, cwd=Path(__file__).parents[1], env=os.environ | modest).returncode
@@ -114,6 +105,13 @@ def other_jobs():
     yield "shared, float32", partial(gs.loess, x, y.astype(np.float32))
     yield "shared, axis=1", partial(gs.loess, x, y.T.copy(), axis=1)
     yield "kernel_smooth, the same table, σ 1%", partial(gs.kernel_smooth, x, y, bandwidth=0.01)
+    yield "select_span, the same table", partial(gs.select_span, x, y)
+    yield "fit_loess and interval, the same table", lambda: gs.fit_loess(x, y).interval()
+    order, intensities = np.arange(1000), cp.exp(table(1000, 20_000, 0.05)[1])
+    sequence = order, order % 100 % 9 == 0, order // 100
+    yield "correct_drift, 1,000 × 20,000", partial(gs.correct_drift, intensities, *sequence)
+    expression = table(20_000, 100)[1] + cp.linspace(2, 14, 20_000)[:, None]
+    yield "normalize_cyclic, 20,000 × 100", partial(gs.normalize_cyclic, expression)
     x, y = table(20_000, 500)
     paired = {"paired": True, "iterations": 3, "surface": "interpolate"}
     yield "paired, 20,000 × 500", partial(gs.loess, y[::-1].copy(), y, **paired)

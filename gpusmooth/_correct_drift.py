@@ -14,8 +14,8 @@ from ._drift.removal import Removal
 from ._drift.sequence import Sequence
 from ._inputs.arrays import like
 from ._inputs.options import one_of, positive_number, whole_number
-from ._loess import MOST_ITERATIONS
-from ._matrix import GPU_CORES, Matrix, hold_memory
+from ._matrix import GPU_CORES, Matrix
+from ._methods import MOST_ITERATIONS
 
 SECONDS_PER_CELL, SECONDS_PER_QC_CELL = 7e-9, 7e-8
 # Starting the kernels, however small the table.
@@ -34,7 +34,7 @@ class DriftReport(NamedTuple):
 
 
 class DriftCorrection(NamedTuple):
-    """What `correct_drift` returns. All arrays have the type and device of `y`."""
+    """What `correct_drift` returns. All arrays have the type, labels and device of `y`."""
 
     corrected: Array
     """Shaped like `y`."""
@@ -57,7 +57,7 @@ def correct_drift(
     kernel: str | None = None,
     iterations: int = 2,
     min_qc: int = 3,
-    axis: int = 0,
+    axis: int | str = 0,
     device: str = "auto",
 ) -> DriftCorrection:
     """Remove each feature's drift within batches, and the offsets between them, using QC injections.
@@ -71,6 +71,7 @@ def correct_drift(
         Intensities, with rows in any order.
     order : array, shape (injections,)
         Run order or time: numbers or dates, distinct within a batch. It may have gaps, or restart.
+        Like `qc` and `batch`, it may instead name an index level or coordinate of `y`.
     qc : array of bool, shape (injections,)
         Which injections are of the pooled quality-control sample.
     batch : array, shape (injections,), optional
@@ -88,7 +89,7 @@ def correct_drift(
         Robust refits, which take weight from outlying QCs.
     min_qc : int
         With fewer QC values of a feature in a batch, only the batch's level is corrected. At least 2.
-    axis : {0, 1}
+    axis : int or str
         The axis of `y` along which the injections lie.
     device : {"auto", "cpu", "cuda", "cuda:0", ...}
         As in `loess`.
@@ -129,7 +130,6 @@ def correct_drift(
     seconds = matrix.columns * (SECONDS_PER_CELL * matrix.rows + SECONDS_PER_QC_CELL * sequence.qcs)
 
     def correct(place: Place) -> Removal:
-        hold_memory(place)
         place, knots = place.for_work(seconds), sequence.knots(sequence.is_qc | (fixed_span is not None))
         removal = Removal(matrix, sequence, knots, Scale(log_base), place)
         rsd = removal.survey()
@@ -144,6 +144,12 @@ def correct_drift(
     with place_for(matrix.given, device, seconds, GPU_SECONDS + seconds / GPU_CORES) as place:
         done = place.run(correct)
         columns = slice(None) if matrix.given.ndim == 2 else 0
-        report = DriftReport(*(like(done.report[i, columns], matrix.given) for i in range(3)))
+        report = [like(done.report[i, columns], matrix.given) for i in range(3)]
         corrected, trend, status = map(matrix.like_y, (done.corrected, done.trend, done.status))
-    return DriftCorrection(corrected, trend, status, report)
+    labels = matrix.labels
+    return DriftCorrection(
+        labels.like_y(corrected),
+        labels.like_y(trend),
+        labels.with_rows(status, sequence.labels, "batch"),
+        DriftReport(*map(labels.per_feature, report, DriftReport._fields)),
+    )

@@ -92,7 +92,7 @@ class LoessFit:
         device: str,
         options: dict[str, Any],
     ) -> None:
-        self._data, self._device = (x, y, weights, paired, axis), device
+        self._data, self._device, self._options = (x, y, weights, paired, axis), device, options
         self._table = table = self._table_at(None)
         self._method = method = loess_method(table, **options)
         spans = checked_spans(table, method, span)
@@ -134,22 +134,22 @@ class LoessFit:
     @property
     def trace(self) -> Any:
         """For each feature, tr L, where L is the matrix that turns y into its fit."""
-        return self._table.labelled_features(self._summary(tasks.STATISTICS, 0), "trace")
+        return self._table.labelled_features(self._summary(tasks.STATISTICS, tasks.TRACE), "trace")
 
     @property
     def enp(self) -> Any:
         """For each feature, the equivalent number of parameters, ΣL²."""
-        return self._table.labelled_features(self._summary(tasks.STATISTICS, 1), "enp")
+        return self._table.labelled_features(self._summary(tasks.STATISTICS, tasks.ENP), "enp")
 
     @property
     def residual_scale(self) -> Any:
         """For each feature, the estimated standard deviation of a row of weight 1."""
-        return self._table.labelled_features(self._summary(tasks.STATISTICS, 2), "residual_scale")
+        return self._table.labelled_features(self._scale(), "residual_scale")
 
     @property
     def df(self) -> Any:
         """For each feature, the degrees of freedom of the t distribution behind its intervals."""
-        return self._table.labelled_features(self._summary(tasks.FREEDOM), "df")
+        return self._table.labelled_features(self._freedom(), "df")
 
     def predict(self, at: Any = None) -> Any:
         """The fit at `at`, which is as in `loess` and by default x."""
@@ -174,7 +174,7 @@ class LoessFit:
         """The standard error of the fit at `at`."""
         table = self._table_at(at)
         norms = self._run(tasks.OPERATOR_NORMS, table)
-        return self._labelled(table, norms * self._along(self._summary(tasks.STATISTICS, 2), norms))
+        return self._labelled(table, norms * self._along(self._scale(), norms))
 
     def interval(
         self, at: Any = None, level: float = 0.95, *, kind: str = "confidence", weight: float = 1.0
@@ -201,10 +201,14 @@ class LoessFit:
         half = self._run(tasks.OPERATOR_NORMS, table)
         if predicts:
             half = namespace(half).sqrt(half * half + 1 / weight)
-        df, repeats = np.unique(self._summary(tasks.FREEDOM), return_inverse=True)
-        half *= self._along(stdtrit(df, (1 + level) / 2)[repeats] * self._summary(tasks.STATISTICS, 2), half)
+        df, repeats = np.unique(self._freedom(), return_inverse=True)
+        half *= self._along(stdtrit(df, (1 + level) / 2)[repeats] * self._scale(), half)
         fit = self._run(SMOOTH, table)
         return self._labelled(table, fit - half), self._labelled(table, fit + half)
+
+    def _alone(self, feature: int, x: Array, y: Array, weights: Array | None) -> "LoessFit":
+        """The same fit of one feature, given its vectors."""
+        return LoessFit(x, y, weights, False, 0, self._spans[feature], "cpu", self._options)
 
     def _table_at(self, at: Any) -> Table:
         x, y, weights, paired, axis = self._data
@@ -225,6 +229,14 @@ class LoessFit:
     def _summary(self, task: Task, number: int = 0) -> Array:
         """One of a task's numbers, as a (features,) host array."""
         return to_host(self._kept(task)).take(number, axis=self._table.axis).reshape(-1)
+
+    def _scale(self) -> Array:
+        return self._summary(tasks.STATISTICS, tasks.SCALE)
+
+    def _freedom(self) -> Array:
+        """δ₁² / δ₂."""
+        delta, rows = (self._summary(tasks.STATISTICS, number) for number in (tasks.DELTA, tasks.ROWS))
+        return delta**2 / (rows - (2 - self._summary(tasks.SQUARE_RATIOS)) * (rows - delta))
 
     def _along(self, numbers: Array, values: Array) -> Array:
         """Make (features,) host numbers broadcast against a result."""

@@ -5,7 +5,6 @@ from typing import Any
 from ._inputs.options import flag
 from ._inputs.table import Table
 from ._methods import DEFAULT_SPAN, checked_spans, loess_method
-from ._methods import MOST_ITERATIONS as MOST_ITERATIONS
 from ._run import smooth
 
 

@@ -7,12 +7,9 @@ import numpy as np
 from ._backend.arrays import ALL, Array, beside, namespace, to_host
 from ._backend.cuda import native
 from ._backend.place import Place
-from ._config import MIB
 from ._containers.labels import labels_of
 from ._inputs.arrays import as_array, as_floats, is_single_precision, like
 
-# The largest freed array by which glibc adjusts how much memory it holds on to.
-LARGEST_HINT = 31 * MIB
 # A cautious guess at how many cores a GPU is worth in these jobs.
 GPU_CORES = 30
 
@@ -74,14 +71,6 @@ def store(output: Array, index: Any, values: Array) -> None:
         output[index] = to_host(values)
     else:
         output[index] = namespace(output).astype(values, output.dtype, copy=False)
-
-
-def hold_memory(place: Place) -> None:
-    """Keep each block's temporaries for the next, instead of faulting their pages in again.
-
-    glibc gives back free memory beyond twice the largest array yet freed. This one is never touched.
-    """
-    np.empty(min(LARGEST_HINT, place.memory // 2), np.uint8)
 
 
 def near_range(curve: Array, values: Array, counted: Array, axis: int) -> Array:

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from ._backend import progress
 from ._backend.arrays import Array
 from ._backend.device import Place, place_for
 from ._cyclic.curves import LINE, Lowess
 from ._cyclic.cycles import Samples
 from ._inputs.arrays import as_floats
 from ._inputs.options import one_of, positive_number, whole_number
-from ._loess import MOST_ITERATIONS
-from ._matrix import GPU_CORES, Matrix, hold_memory
+from ._matrix import GPU_CORES, Matrix
+from ._methods import MOST_ITERATIONS
 from ._scatter.presence import lowest_weight, positive, refuse_negative
 
 METHODS = {"fast": Samples.fast, "pairs": Samples.pairs, "affy": Samples.affy}
@@ -30,7 +31,7 @@ def normalize_cyclic(
     method: str = "fast",
     iterations: int = 3,
     weights: Any = None,
-    axis: int = 0,
+    axis: int | str = 0,
     device: str = "auto",
 ) -> Array:
     """Normalize samples to each other by cyclic loess, as limma's ``normalizeCyclicLoess`` does.
@@ -52,7 +53,7 @@ def normalize_cyclic(
         Robust refits of each curve.
     weights : array, shape (genes,), optional
         Not negative. A gene of weight 0 or NaN has no say in the curves, but is normalized.
-    axis : {0, 1}
+    axis : int or str
         The axis of `y` along which the genes lie.
     device : {"auto", "cpu", "cuda", "cuda:0", ...}
         As in `loess`.
@@ -60,7 +61,7 @@ def normalize_cyclic(
     Returns
     -------
     array
-        The shape of `y`, with its array type and device. float32 stays float32.
+        The shape of `y`, with its array type, labels and device. float32 stays float32.
 
     Examples
     --------
@@ -83,15 +84,15 @@ def normalize_cyclic(
     steps = cycles * (1 if method == "fast" else 2 * matrix.columns)
 
     def normalize(place: Place) -> Array:
-        hold_memory(place)
         lowess = Lowess(span, iterations, None if weights is None else place.put(weights[None, :]))
         samples = Samples(matrix, lowess, place.for_work(seconds))
         for _ in range(cycles):
-            cycle(samples)
+            with progress.share(1 / cycles):
+                cycle(samples)
         return samples.values
 
     with place_for(matrix.given, device, seconds, GPU_STEP_SECONDS * steps + seconds / GPU_CORES) as place:
-        return matrix.like_y(place.run(normalize).T)
+        return matrix.labels.like_y(matrix.like_y(place.run(normalize).T))
 
 
 def _check_size(matrix: Matrix, span: float, method: str) -> None:

@@ -177,4 +177,4 @@ def _select(
     # Masking the scores of a masked y would hide which are infinite.
     scores = scores if isinstance(table.y.array, np.ndarray) else like(scores, table.y.array)
     winner = (chosen if chosen.size else shown)[-1] if pooled else table.labelled_features(chosen, name)
-    return winner, shown, table.labels.per_candidate(scores, shown, name), criterion
+    return winner, shown, table.labels.with_rows(scores, shown, name), criterion

@@ -184,7 +184,7 @@ class KernelRegressor(_LocalRegressor):
 
     Parameters
     ----------
-    bandwidth : float or time delta, or one per predictor, optional
+    bandwidth : float or time delta, one per predictor, or "auto", optional
         σ for the Gaussian kernel and the radius for the others, in the units of `X`.
         Without `fwhm` it is 1 by default, which suits standardised predictors.
     fwhm, kernel, degree, device

@@ -8,6 +8,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from drift_tables import simulate
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
 
@@ -232,8 +233,24 @@ def test_a_frame_of_floats_is_not_copied():
     assert np.shares_memory(labels_of(FRAME).y, FRAME.to_numpy())
 
 
-def test_results_per_feature():
-    labels = labels_of(FRAME.T, "columns")
-    assert_series_equal(labels.per_feature(Y.max(axis=0), "top"), FRAME.max().rename("top"))
-    table = labels.feature_table({"min": Y.min(axis=0), "max": Y.max(axis=0)})
-    assert_frame_equal(table, FRAME.agg(["min", "max"]).T)
+@pytest.mark.parametrize("dtype", ["float64", "Float64"])
+def test_batch_corrections_keep_their_labels(dtype):
+    y, order, qc, batch = simulate(features=5, batches=2)
+    plates = np.where(batch == batch[0], "late", "early")
+    index = pd.MultiIndex.from_arrays([order, qc, plates], names=["order", "qc", "plate"])
+    frame, plain = pd.DataFrame(y, index, list("abcde"), dtype), gs.correct_drift(y, order, qc, plates)
+    result = gs.correct_drift(frame, "order", "qc", "plate")
+    for name in ("corrected", "trend"):
+        assert_frame_equal(
+            getattr(result, name), pd.DataFrame(getattr(plain, name), index, frame.columns, dtype)
+        )
+    assert_frame_equal(
+        result.status, pd.DataFrame(plain.status, pd.Index(["early", "late"], name="batch"), frame.columns)
+    )
+    assert_series_equal(
+        result.report.rsd_after, pd.Series(plain.report.rsd_after, frame.columns, name="rsd_after")
+    )
+    alone = gs.correct_drift(frame["b"], "order", "qc", "plate")
+    assert (alone.corrected.name, alone.status.index.name, np.ndim(alone.report.d_ratio)) == ("b", "batch", 0)
+    expected = pd.DataFrame(gs.normalize_cyclic(np.log(y)), index, frame.columns, dtype)
+    assert_frame_equal(gs.normalize_cyclic(np.log(frame).T, axis="columns").T, expected)

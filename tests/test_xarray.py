@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from drift_tables import simulate
 from numpy.testing import assert_allclose
 
 import gpusmooth as gs
-from gpusmooth._containers.labels import labels_of
 
 RNG = np.random.default_rng(0)
 K = RNG.permutation(24)
@@ -191,6 +191,11 @@ def test_bad_grid_arguments(options, error, message):
         gs.gaussian_smooth(ARRAY, **options)
 
 
-def test_results_per_feature():
-    table = labels_of(ARRAY, x="time").feature_table({"top": np.nanmax(Y, axis=1)})
-    xr.testing.assert_identical(table, xr.Dataset({"top": ARRAY.max("time", keep_attrs=False)}))
+def test_drift_correction_by_names():
+    y, order, qc, batch = simulate(features=5, batches=2)
+    along = {"order": ("run", order), "qc": ("run", qc), "plate": ("run", batch), "mz": list("abcde")}
+    result = gs.correct_drift(xr.DataArray(y.T, along, ("mz", "run")), "order", "qc", "plate")
+    plain = gs.correct_drift(y, order, qc, batch)
+    xr.testing.assert_allclose(result.corrected, xr.DataArray(plain.corrected.T, along, ("mz", "run")))
+    assert result.status.dims == ("mz", "batch")
+    assert result.report.d_ratio.sel(mz="c") == pytest.approx(plain.report.d_ratio[2])

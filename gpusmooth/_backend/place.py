@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
-from .._config import LEAST_MEMORY
+from .._config import LEAST_MEMORY, MIB
 from . import progress
 from .arrays import Array, Namespace, namespace, to_host
 from .cuda import native
@@ -15,6 +16,17 @@ from .threads import Item, Result, map_threads, thread_limit
 
 # Below this much work, starting threads costs more than they save.
 THREAD_START_SECONDS = 1e-3
+# The largest freed array by which glibc adjusts how much memory it holds on to.
+LARGEST_HINT = 31 * MIB
+
+
+@cache
+def _hold_memory(size: int) -> None:
+    """Keep each block's temporaries for the next, instead of faulting their pages in again.
+
+    glibc gives back free memory beyond twice the largest array yet freed. This one is never touched.
+    """
+    np.empty(size, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -57,9 +69,10 @@ class Place:
 
     def for_work(self, seconds: float) -> "Place":
         """This place with as many threads as work of that many `seconds` on one core can use."""
-        return (
-            replace(self, threads=thread_limit()) if self.on_host and seconds > THREAD_START_SECONDS else self
-        )
+        if not self.on_host or seconds <= THREAD_START_SECONDS:
+            return self
+        _hold_memory(min(LARGEST_HINT, self.memory // 2))
+        return replace(self, threads=thread_limit())
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item], share: float = 1.0) -> list[Result]:
         """The items are equal parts of this `share` of the current step's progress."""

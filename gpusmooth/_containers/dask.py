@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import copy_context
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,7 +29,7 @@ FEWEST_FEATURES = 2048
 def _task(chosen: Settings, chunks: int, function: Callable[..., Array], *arguments: Any) -> Array:
     """Smooth one of `chunks`, with the settings of the call that planned it, which no worker's thread has."""
     context = copy_context()
-    context.run(settings.set, chosen)
+    context.run(settings.set, replace(chosen, progress=False))
     # Where Dask's threads fill the cores, ours and those of BLAS would only get in their way.
     crowded = 2 * chunks > CPU_COUNT and threading.current_thread() is not threading.main_thread()
     with on_one_core() if crowded else nullcontext():

@@ -1,6 +1,6 @@
 """Taking the labels off a call's arguments, and putting them on its results."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 from .._backend.arrays import Array
@@ -110,6 +110,11 @@ class Labels:
         """Where a grid's cells lie along `axis`, if its width is in those units. `timed` widths are times."""
         return None
 
+    def feature_index(self) -> Any:
+        """The labels of the features, if they lie along one axis that has any."""
+        indexes = _indexes(self.container)
+        return indexes[1 - self.axis] if len(indexes) == 2 else None
+
     def like_y(self, result: Array, at: Any = None) -> Any:
         """Label a result that has the shape of y or, given `at` as the user passed it, those targets."""
         return result
@@ -118,13 +123,9 @@ class Labels:
         """Label a result that has the shape of y without its axis of samples."""
         return values
 
-    def per_candidate(self, values: Array, candidates: Array, name: str) -> Any:
-        """Label a result that has the shape of y with one row for each of the `candidates`."""
+    def with_rows(self, values: Array, rows: Array, name: str) -> Any:
+        """Label a result that has the shape of y with other `rows`, such as batches, for its samples."""
         return values
-
-    def feature_table(self, columns: Mapping[str, Array]) -> Any:
-        """Label several such results, as a DataFrame, a Dataset or a dict."""
-        return {name: self.per_feature(values, name) for name, values in columns.items()}
 
     def _named(self, names: list[Hashable], argument: str) -> Any:
         """The coordinate of y with this name, or a DataFrame of several."""

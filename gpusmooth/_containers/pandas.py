@@ -1,6 +1,6 @@
 """The labels of Series and DataFrames."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -90,12 +90,7 @@ class PandasLabels(Labels):
             return values
         return pd.Series(values, self.container.axes[1 - self.axis], name=name, copy=False)
 
-    def per_candidate(self, values: Array, candidates: Array, name: str) -> Any:
+    def with_rows(self, values: Array, rows: Array, name: str) -> Any:
         axes = list(self.container.axes)
-        axes[self.axis] = pd.Index(candidates, name=name)
+        axes[self.axis] = pd.Index(rows, name=name)
         return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, *axes, copy=False)
-
-    def feature_table(self, columns: Mapping[str, Array]) -> Any:
-        y = self.container
-        index = y.axes[1 - self.axis] if y.ndim == 2 else [y.name]
-        return pd.DataFrame({name: np.reshape(values, -1) for name, values in columns.items()}, index)

@@ -1,6 +1,6 @@
 """The labels of DataArrays: dimension names, coordinates and attributes."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from numbers import Integral
 from typing import Any
 
@@ -134,9 +134,6 @@ class XarrayLabels(Labels):
         dims = [dim for axis, dim in enumerate(self.container.dims) if axis != self.axis]
         return xr.DataArray(values, self._feature_coordinates(), dims, name)
 
-    def per_candidate(self, values: Array, candidates: Array, name: str) -> Any:
+    def with_rows(self, values: Array, rows: Array, name: str) -> Any:
         dims = [name if axis == self.axis else dim for axis, dim in enumerate(self.container.dims)]
-        return xr.DataArray(values, self._feature_coordinates(), dims).assign_coords({name: candidates})
-
-    def feature_table(self, columns: Mapping[str, Array]) -> Any:
-        return xr.Dataset(super().feature_table(columns))
+        return xr.DataArray(values, self._feature_coordinates(), dims).assign_coords({name: rows})

@@ -50,6 +50,8 @@ class Sample:
             None if array is None else array[some, rows if array.shape[1] > 1 else ALL]
             for array in (self.weights, self.real, self.heaviest)
         )
+        if trim and real is not None and (self.count[some] == rows.stop).all() and rows.stop > 1:
+            real = None
         x = tuple(axis[some, rows] for axis in self.x)
         return Sample(x, weights, self.count[some], self.span[some], self.neighbors[some], real, heaviest)
 

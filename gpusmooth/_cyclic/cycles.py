@@ -36,7 +36,7 @@ class Samples:
             store(self.values, (block, ALL), values.mT)
             return xp.all(xp.isfinite(values))
 
-        self._complete = bool(to_host(xp.all(xp.stack(place.map(copy, self._blocks)))))
+        self._complete = bool(to_host(xp.all(xp.stack(place.map(copy, self._blocks, 0.0)))))
 
     def _read(self, block: slice, table: Array | None = None) -> Array:
         return as_floats(self._place.put((self.values if table is None else table)[block, :]))
@@ -94,7 +94,8 @@ class Samples:
         for total in range(1, 2 * samples - 2):
             lowest = max(0, total - samples + 1)
             firsts = [_shifted(piece, lowest) for piece in self._pieces((total + 1) // 2 - lowest)]
-            self._place.map(normalize, [(i, slice(total + 1 - i.stop, total + 1 - i.start)) for i in firsts])
+            sides = [(i, slice(total + 1 - i.stop, total + 1 - i.start)) for i in firsts]
+            self._place.map(normalize, sides, 1 / (2 * samples - 3))
 
     def affy(self) -> None:
         """Fit every pair to the values as the cycle found them, and move each sample by its average."""
@@ -105,7 +106,9 @@ class Samples:
             sides = [(piece, _shifted(piece, gap)) for piece in self._pieces(samples - gap)]
             for turn in slices(len(sides), self._place.threads):
                 trends = self._place.map(
-                    lambda pair: self._trend(*(self._read(side, before) for side in pair)), sides[turn]
+                    lambda pair: self._trend(*(self._read(side, before) for side in pair)),
+                    sides[turn],
+                    (turn.stop - turn.start) / len(sides) / (samples - 1),
                 )
                 # Two pieces may share a sample, so the threads do not write.
                 for (first, second), trend in zip(sides[turn], trends, strict=True):

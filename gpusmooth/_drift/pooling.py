@@ -40,7 +40,7 @@ def pooled_blend(
 
     def over_panel(measure: Callable[[Readings, Array], Array]) -> Array:
         known = place.put(trust[:, None])
-        parts = place.map(lambda part: measure(read(panel[part]), known), slices(len(panel), step))
+        parts = place.map(lambda part: measure(read(panel[part]), known), slices(len(panel), step), 0.0)
         return to_host(reduce(add, parts))
 
     def injection_errors(readings: Readings, trust: Array) -> Array:

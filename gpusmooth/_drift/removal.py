@@ -64,7 +64,7 @@ class Removal:
             mean, deviation = _mean_and_deviation(_power_sums(xp.exp(logs) - 1.0, present))
             return 100 * deviation / (1.0 + mean)
 
-        before = xp.concat(self._place.map(rsd, self._blocks))
+        before = xp.concat(self._place.map(rsd, self._blocks, 0.0))
         store(self.report, (0, ALL), before)
         return to_host(before)
 

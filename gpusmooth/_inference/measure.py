@@ -10,17 +10,18 @@ from .._backend.arrays import (
     Array,
     beside,
     dot,
-    empty,
     namespace,
     pick,
     positions,
+    search,
     slices,
     to_host,
     unsort,
 )
 from .._core.engine import Job
 from .._core.line import line_windows
-from .._core.operators import Weighted, operator_rows, weighted_basis
+from .._core.operators import Weighted, offsets, operator_rows, weighted_basis
+from .._core.space import distances
 from .._core.tile import Tile
 from .._core.tiled import TiledEngine
 
@@ -33,24 +34,24 @@ NODE_SPACING, MOST_STEP, MOST_MISS = 1 / 16, 0.02, 2e-4
 Measure = Callable[[Weighted, int], Array]  # of a tile and the degree, with shape (g, t, numbers)
 
 
-def _unweighted(operator: Array, weights: Array | None) -> Array:
-    return operator if weights is None else operator / namespace(weights).where(weights > 0, weights, 1.0)
-
-
 def variances(tile: Weighted, degree: int) -> Array:
     """Σ l²/w: the variance of the fit, in that of a row of weight 1."""
-    (operator,) = operator_rows(tile, degree, False)
-    return dot(operator, _unweighted(operator, None if tile.prior is None else tile.prior[:, None, :]))[
-        ..., None
-    ]
+    xp, (operator,) = namespace(tile.kernel), operator_rows(tile, degree, False)
+    if tile.prior is None:
+        return dot(operator, operator)[..., None]
+    return dot(operator, operator / xp.where(tile.prior > 0, tile.prior, 1.0)[:, None, :])[..., None]
 
 
 def leverages(tile: Weighted, degree: int) -> Array:
-    """What a row of weight 1 at the target would count in the fit, then Σ l²."""
-    (operator,) = operator_rows(tile, degree, False)
-    weights = tile.kernel if tile.prior is None else tile.kernel * tile.prior[:, None, :]
-    sums = [dot(operator, _unweighted(operator, weights)), dot(operator, operator)]
-    return namespace(operator).stack(sums, axis=-1)
+    """For targets that are rows: what a row of weight 1 there would count in the fit, then Σ l²."""
+    xp, (operator,) = namespace(tile.kernel), operator_rows(tile, degree, False)
+    if len(tile.x) == 1:
+        own = search(tile.x[0], tile.at[0])
+    else:
+        own = xp.argmin(distances(offsets(tile.x, tile.at)), axis=-1)
+    leverage = xp.take_along_axis(operator, own[..., None], axis=-1)[..., 0]
+    leverage = leverage if tile.prior is None else leverage / pick(tile.prior, own)
+    return xp.stack([leverage, dot(operator, operator)], axis=-1)
 
 
 def dropped_terms(tile: Weighted, degree: int) -> Array:
@@ -77,25 +78,22 @@ class Measurer(TiledEngine):
         measures = self._job.place.xp.concat([parts[start] for start in sorted(parts)], axis=1)
         return measures if self._order is None else unsort(measures, self._order)
 
-    def residual_operator(self) -> Array:
-        """I − L for targets that are the rows, (g, n, n), with its rows in any order."""
+    def residual_bands(self) -> list[tuple[slice, Array]]:
+        """I − L, for targets that are the rows, in (g, t, r) blocks with the columns that they fill."""
         job, xp, x = self._job, self._job.place.xp, self._job.sample.x[0]
         (groups, rows), every_row = x.shape, positions(x.shape[1], x)
         own = every_row[None, :] if self._order is None else self._order
-        whole = empty((groups, rows, rows), x)
+        tiles = list(self._plan()) if groups == job.method.predictors == 1 and job.sample.real is None else []
 
-        def fill(part: slice) -> None:
-            (operator,) = operator_rows(self._weigh(Tile(part, ALL)), job.method.degree, False)
-            block = xp.astype(own[:, part, None] == every_row, x.dtype) - operator
-            real = job.sample.real
-            whole[:, part, :] = (
-                block if real is None else xp.where(pick(real, own[0, part])[..., None], block, 0.0)
-            )
+        def block(tile: Tile) -> tuple[slice, Array]:
+            (operator,) = operator_rows(self._weigh(tile), job.method.degree, False)
+            rest = xp.astype(own[:, tile.targets, None] == every_row[tile.rows], x.dtype) - operator
+            if job.sample.real is not None:
+                rest = xp.where(pick(job.sample.real, own[0, tile.targets])[..., None], rest, 0.0)
+            return slice(*tile.rows.indices(rows)[:2]), rest
 
-        job.place.map(
-            fill, slices(rows, self._size.pairs // (groups * rows * (8 if job.place.on_host else 1)))
-        )
-        return whole
+        whole = (Tile(part, ALL) for part in slices(rows, self._size.pairs // (groups * rows)))
+        return job.place.map(block, tiles or list(whole))
 
 
 def measured(job: Job, measure: Measure, robust: Array | None = None) -> Array:

@@ -1,20 +1,22 @@
 """Statistics of the n × n operator L of a fit without robustness weights. Each has shape (g,)."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from .._backend.arrays import Array, argsort, beside, dot, pick, slices
 from .._core.engine import Job
+from .._core.method import Method
 from .._core.sample import Sample, full_sample
 from .measure import Measurer, leverages, measured
 
-# Up to this many rows, δ₂ comes from L itself. Beyond, it is scaled up from that of fewer rows.
+# Up to this many rows, the ratio behind δ₂ comes from L itself, and beyond from that of fewer rows.
 DENSE_ROWS, THINNED_ROWS = 3000, 1000
 # Thinning leaves a window at least this many rows for each term, or all it had.
 ROWS_PER_TERM = 15
 CELLS_IN_CACHE = 2**18
-ROWS_PER_PRODUCT = 256
 
 
 def row_count(sample: Sample) -> Array:
@@ -30,45 +32,40 @@ def traces(job: Job) -> tuple[Array, Array, Array]:
     return trace, enp, row_count(sample) - 2.0 * trace + enp
 
 
-def deltas(job: Job) -> tuple[Array, Array]:
-    """δ₁ = tr M and δ₂ = tr M²."""
-    sample, xp = job.sample, job.place.xp
-    cells = sample.x[0].shape[1] ** 2
+def square_ratios(job: Job) -> Array:
+    """ΣA² / tr A, where A = I − M. It gives δ₂ = tr M² = n − 2·tr A + ΣA², and hardly depends on n."""
+    sample, cells = job.sample, job.sample.x[0].shape[1] ** 2
     step = 1 if sample.count.max() > DENSE_ROWS else job.place.batch(8 * 4 * cells, CELLS_IN_CACHE / cells)
-    found = []
-    for some in slices(len(sample.count), step):
-        part = sample.part(some)
-        found.append(
-            (_scaled_up if part.count.max() > DENSE_ROWS else _dense)(replace(job, sample=part, at=part.x))
-        )
-    first, second = (xp.concat(list(delta)) for delta in zip(*found, strict=True))
-    return first, second
+    parts = (sample.part(some) for some in slices(len(sample.count), step))
+    parts = (_thinned(part, job.method) if part.count.max() > DENSE_ROWS else part for part in parts)
+    return job.place.xp.concat([_square_ratio(replace(job, sample=part, at=part.x)) for part in parts])
 
 
-def _dense(job: Job) -> tuple[Array, Array]:
-    xp, rest = job.place.xp, Measurer(job).residual_operator()
+def _square_ratio(job: Job) -> Array:
+    xp, blocks, rows = job.place.xp, Measurer(job).residual_bands(), row_count(job.sample)
 
     def squares(matrices: Array) -> Array:
-        return xp.sum(dot(matrices, matrices), axis=1)
+        flat = xp.reshape(matrices, (matrices.shape[0], -1))
+        return dot(flat, flat)
 
     second = 0.0
-    for part in slices(rest.shape[1], ROWS_PER_PRODUCT):
-        # M is symmetric, so what lies left of the diagonal block counts twice.
-        block = rest[:, part, :] @ rest[:, : part.stop, :].mT
-        second = second + 2.0 * squares(block) - squares(block[..., part])
-    return squares(rest), second
+    for i, (band, block) in enumerate(blocks):
+        # M is symmetric, so what lies left of the diagonal counts twice.
+        for other_band, other in blocks[: i + 1]:
+            low, high = max(band.start, other_band.start), min(band.stop, other_band.stop)
+            if low < high:
+                left = block[..., low - band.start : high - band.start]
+                right = other[..., low - other_band.start : high - other_band.start]
+                second = second + (1.0 if other is block else 2.0) * squares(left @ right.mT)
+    first = reduce(add, (squares(block) for _, block in blocks))
+    return (second + rows - 2.0 * first) / (rows - first)
 
 
-def _scaled_up(job: Job) -> tuple[Array, Array]:
-    """With M = I − A, δ₂ = n − 2·tr A + ΣA². The ratio of ΣA² to tr A hardly depends on n."""
-    sample, (rows,), (q,) = job.sample, job.sample.count.tolist(), job.sample.neighbors.tolist()
+def _thinned(sample: Sample, method: Method) -> Sample:
+    (rows,), (q,) = sample.count.tolist(), sample.neighbors.tolist()
     spread = beside(np.linspace(0, rows - 1, THINNED_ROWS).round().astype(np.int64), sample.x[0])
-    kept = pick(argsort(sample.x[0]), spread) if job.method.predictors > 1 else spread
+    kept = pick(argsort(sample.x[0]), spread) if method.predictors > 1 else spread
     weights = None if sample.weights is None else pick(sample.weights, kept)
-    thin = full_sample(tuple(pick(x, kept) for x in sample.x), weights, sample.span, job.method)
-    fewer = max(round(q * THINNED_ROWS / rows), min(q, ROWS_PER_TERM * job.method.terms))
-    thin = replace(thin, neighbors=np.array([fewer]))
-    first, second = _dense(replace(job, sample=thin, at=thin.x))
-    ratio = (second + THINNED_ROWS - 2.0 * first) / (THINNED_ROWS - first)
-    _, _, first = traces(job)
-    return first, rows - (2.0 - ratio) * (rows - first)
+    thin = full_sample(tuple(pick(x, kept) for x in sample.x), weights, sample.span, method)
+    fewer = max(round(q * THINNED_ROWS / rows), min(q, ROWS_PER_TERM * method.terms))
+    return replace(thin, neighbors=np.array([fewer]))

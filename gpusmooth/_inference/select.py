@@ -45,12 +45,24 @@ def best(scores: Array, rows: Array, pooled: bool) -> Array:
     """For each feature, the position of its best among ascending candidates. The widest wins a tie."""
     scores = np.where(np.isnan(scores), np.inf, scores)
     if pooled:
-        # Logarithms make the units of features irrelevant. Those that suit every candidate compare them.
-        usable = np.isfinite(scores)
-        voters = usable[usable.any(axis=1)].all(axis=0) & usable.any(axis=0)
-        totals = scores[:, voters] @ rows[voters] if voters.any() else np.zeros(len(scores))
-        scores = np.broadcast_to(totals[:, None], scores.shape)
+        scores = np.broadcast_to(pooled_scores(scores, rows)[:, None], scores.shape)
     return len(scores) - 1 - np.argmin(scores[::-1], axis=0)
+
+
+def pooled_scores(scores: Array, rows: Array) -> Array:
+    """The weighted mean of logarithms, in which units cancel, over the features that suit every candidate.
+
+    A candidate that most features cannot use is ruled out, so that it does not take away their say.
+    """
+    usable = np.isfinite(scores)
+    scored = usable.any(axis=0)
+    allowed = 2 * usable.sum(axis=1) > scored.sum()
+    voters = usable[allowed].all(axis=0) & scored
+    if not voters.any():
+        return np.full(len(scores), np.inf)
+    return np.where(
+        allowed, np.where(usable, scores, 0.0)[:, voters] @ rows[voters] / rows[voters].sum(), np.inf
+    )
 
 
 def _scorer(spans: Array, criterion: str, job: Job, exact: Callable[[Job], Engine]) -> Worker:

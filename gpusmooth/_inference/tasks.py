@@ -10,7 +10,7 @@ from .._core.smoother import Smoother, centre_of, either, prepared
 from .._inputs.arrays import as_floats
 from .._scatter.task import Task, Worker
 from .measure import dropped_terms, measured, variances
-from .operator import deltas, row_count, traces
+from .operator import row_count, square_ratios, traces
 from .residuals import at_rows, squared_residuals, standardised, weighted_sum
 
 Exact = Callable[[Job], Engine]
@@ -84,27 +84,24 @@ def _slopes(job: Job, exact: Exact) -> Worker:
 def _statistics(job: Job, exact: Exact) -> Worker:
     smoother, xp, sample = at_rows(job, exact), job.place.xp, job.sample
     trace, enp, delta = traces(smoother.job)
-    delta = xp.where(delta > INTERPOLATING * row_count(sample), delta, xp.nan)[:, None, None]
+    delta = xp.where(delta > INTERPOLATING * row_count(sample), delta, xp.nan)
+    shared = xp.stack([trace, enp, delta, row_count(sample)], axis=1)[..., None]
 
     def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
         standard = standardised(y, precision)
         squares = squared_residuals(smoother, standard)
-        scale = standard.unit * xp.sqrt(weighted_sum(squares.values, sample.weights) / delta)
+        scale = standard.unit * xp.sqrt(weighted_sum(squares.values, sample.weights) / delta[:, None, None])
         scale = scale if sample.heaviest is None else scale * xp.sqrt(sample.heaviest)[..., None]
-        shared = _for_each_column(xp.stack([trace, enp], axis=1)[..., None], y)
-        return Fit(xp.concat([shared, scale], axis=1), None, squares.doubtful)
+        return Fit(xp.concat([_for_each_column(shared, y), scale], axis=1), None, squares.doubtful)
 
     return work
 
 
-def _freedom(job: Job, exact: Exact) -> Worker:
-    first, second = deltas(prepared(replace(job, at=job.sample.x))[0])
-    xp, real = job.place.xp, job.sample.real
-    df = xp.where(first > INTERPOLATING * row_count(job.sample), first * first / second, xp.nan)
-    df = df if real is None else xp.where(real[:, 0], df, xp.nan)
+def _square_ratios(job: Job, exact: Exact) -> Worker:
+    ratios = square_ratios(prepared(replace(job, at=job.sample.x))[0])
 
     def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        return Fit(_for_each_column(df[:, None, None], y))
+        return Fit(_for_each_column(ratios[:, None, None], y))
 
     return work
 
@@ -155,7 +152,9 @@ def _status(job: Job, exact: Exact) -> Worker:
 RESIDUALS = Task(_residuals, "rows")
 ROBUST_WEIGHTS = Task(_robust_weights, "rows")
 SLOPES = Task(_slopes)
-STATISTICS = Task(_statistics, 3, "plain", by_tiles=True)  # trace, enp and residual scale
-FREEDOM = Task(_freedom, 1, "plain", by_tiles=True)
+STATISTICS = Task(_statistics, 5, "plain", by_tiles=True)  # numbered as below
+SQUARE_RATIOS = Task(_square_ratios, 1, "plain", by_tiles=True)
 OPERATOR_NORMS = Task(_operator_norms, "targets", "robust", by_tiles=True)  # √(Σ l²/w)
 STATUS = Task(_status, 1, "robust")
+
+TRACE, ENP, DELTA, ROWS, SCALE = range(5)

@@ -1,5 +1,8 @@
 """Pictures of results. Each function draws on the matplotlib axes given, or on new ones, and returns them."""
 
 from ._drift import drift, drift_rsd
+from ._fits import fit, residuals, spans
+from ._images import images
+from ._scores import scores
 
-__all__ = ["drift", "drift_rsd"]
+__all__ = ["drift", "drift_rsd", "fit", "images", "residuals", "scores", "spans"]

@@ -8,12 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from .._backend.arrays import Array, to_host
+from .._backend.arrays import Array
 from .._correct_drift import DriftCorrection
 from .._drift.sequence import Sequence
-from .._inputs.arrays import as_array, as_floats
-from .._inputs.options import whole_number
 from .._matrix import Matrix
+from ._features import find, numbers
 
 MOST_BATCH_LABELS = 20
 
@@ -26,7 +25,7 @@ def drift(
     batch: Any = None,
     *,
     feature: Any = 0,
-    axis: int = 0,
+    axis: int | str = 0,
     axes: Any = None,
 ) -> tuple[Axes, Axes]:
     """Draw one feature against run order, with its trend, and again after correction.
@@ -38,7 +37,7 @@ def drift(
     y, order, qc, batch, axis
         What it was given. Batches whose run orders overlap are drawn one after another.
     feature : int or label
-        The feature's position or, unless it is an integer, its label in a DataFrame `y`.
+        The feature's position or, unless it is an integer, its label.
     axes : two matplotlib axes, optional
         Where to draw; by default, on a new figure.
 
@@ -49,14 +48,14 @@ def drift(
     """
     matrix = Matrix(y, axis, "injections × features", order)
     sequence = Sequence(matrix, qc, batch)
-    column, name = _find(feature, y, matrix)
+    column, name = find(feature, matrix.labels)
     raw, trend, corrected = (_column(table, column, matrix) for table in (y, result.trend, result.corrected))
     x, x_label = _positions(sequence)
     if axes is None:
         axes = plt.subplots(2, 1, sharex=True, sharey=True, figsize=(8, 5), layout="constrained")[1]
     before, after = axes
     measured = np.isfinite(raw) & (raw != 0)
-    rsds = (_numbers(rsd).reshape(-1)[column] for rsd in result.report[:2])
+    rsds = (numbers(rsd, "result").reshape(-1)[column] for rsd in result.report[:2])
     titles = (f"{name}, before: QC RSD", "After: cross-validated QC RSD")
     for ax, values, title, rsd in zip(axes, (raw, corrected), titles, rsds, strict=True):
         study, control = measured & ~sequence.is_qc, measured & sequence.is_qc
@@ -100,7 +99,7 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     -------
     Axes
     """
-    rsds = np.stack([_numbers(rsd).reshape(-1) for rsd in result.report[:2]])
+    rsds = np.stack([numbers(rsd, "result").reshape(-1) for rsd in result.report[:2]])
     rsds = rsds[:, np.isfinite(rsds).all(axis=0)]
     if rsds.size == 0:
         raise ValueError("no feature has enough QC values for an RSD both before and after correction")
@@ -119,23 +118,8 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _numbers(array: Any) -> Array:
-    return as_floats(to_host(as_array(array, "result")))
-
-
 def _percent(value: float) -> str:
     return f"{value:.1f}%" if np.isfinite(value) else "unknown"
-
-
-def _find(feature: Any, y: Any, matrix: Matrix) -> tuple[int, str]:
-    labels = y.axes[1 - matrix.axis] if hasattr(y, "columns") else None
-    if labels is not None and not isinstance(feature, int | np.integer):
-        matches = [column for column, label in enumerate(labels) if label == feature]
-        if len(matches) != 1:
-            raise ValueError(f"feature must name one feature of y, but {feature!r} names {len(matches)}")
-        (feature,) = matches
-    column = whole_number(feature, "feature", -matrix.columns, matrix.columns - 1) % matrix.columns
-    return column, f"Feature {column}" if labels is None else str(labels[column])
 
 
 def _column(table: Any, column: int, like: Matrix) -> Array:
@@ -143,7 +127,7 @@ def _column(table: Any, column: int, like: Matrix) -> Array:
     if matrix.given.shape != like.given.shape:
         shapes = f"{tuple(matrix.given.shape)} and y {tuple(like.given.shape)}"
         raise ValueError(f"result is not the correction of this y: it has shape {shapes}")
-    return _numbers(matrix.view[:, column])
+    return numbers(matrix.view[:, column], "result")
 
 
 def _positions(sequence: Sequence) -> tuple[Array, str]:

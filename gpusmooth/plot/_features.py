@@ -1,0 +1,69 @@
+"""Picking one feature out of a table, to draw it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend.arrays import Array, to_host
+from .._backend.device import HOST_MEMORY, Place
+from .._containers.labels import Labels, unlabelled
+from .._inputs.arrays import as_array, as_floats
+from .._inputs.columns import Columns
+from .._inputs.options import whole_number
+from .._inputs.table import Table
+
+HOST = Place(np, "cpu", HOST_MEMORY)
+
+
+class Feature(NamedTuple):
+    """Host vectors over the rows that are present."""
+
+    x: Array
+    y: Array
+    weights: Array | None
+    number: int
+    name: str
+    x_name: str
+
+
+def numbers(array: Any, name: str) -> Array:
+    return as_floats(to_host(as_array(unlabelled(array, name, predictors=False), name)))
+
+
+def find(feature: Any, labels: Labels) -> tuple[int, str]:
+    """The flat position and the name of a feature that is given by position or, unless an integer, label."""
+    shape = [size for axis, size in enumerate(labels.y.shape) if axis != labels.axis]
+    index, count = labels.feature_index(), math.prod(shape)
+    if index is not None and not isinstance(feature, int | np.integer):
+        matches = [number for number, label in enumerate(index) if label == feature]
+        if len(matches) != 1:
+            raise ValueError(f"feature must name one feature of y, but {feature!r} names {len(matches)}")
+        (feature,) = matches
+    number = whole_number(feature, "feature", -count, count - 1) % count
+    if not shape and getattr(labels.container, "name", None) is not None:
+        return number, str(labels.container.name)
+    return number, f"Feature {number}" if index is None else str(index[number])
+
+
+def one_feature(table: Table, feature: Any) -> Feature:
+    if table.predictors > 1:
+        raise ValueError(f"a curve can be drawn for one predictor, but x has {table.predictors}")
+    number, name = find(feature, table.labels)
+
+    def vector(columns: Columns, own: bool) -> Array:
+        return columns.read(slice(number, number + 1) if own else slice(0, 1), HOST)[0, :, 0]
+
+    y = vector(table.y, True)
+    weights = None if table.weights is None else vector(table.weights, table.own_weights)
+    rows = np.isfinite(y) & np.isfinite(vector(table.x, table.paired))
+    rows &= True if weights is None else np.isfinite(weights) & (weights > 0)
+    if not rows.any():
+        raise ValueError(f"{name} has no data to draw")
+    # Dates stay dates.
+    x = vector(Columns(table.x.array, table.axis * table.paired, lambda block: block), table.paired)
+    x_name = getattr(table.labels.given_x, "name", None)
+    weights = None if weights is None else weights[rows]
+    return Feature(
+        np.ma.getdata(x)[rows], y[rows], weights, number, name, "x" if x_name is None else str(x_name)
+    )

@@ -1,0 +1,130 @@
+"""Pictures of one feature's fit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
+
+from .._backend.arrays import Array
+from .._fit_loess import LoessFit, fit_loess
+from .._inputs.options import flag, positive_numbers
+from .._inputs.table import Table
+from ._features import Feature, one_feature
+
+MOST_PANELS = 12
+CURVE_POINTS, MOST_CURVE_POINTS = 300, 5000
+
+
+def fit(fit: LoessFit, *, feature: Any = 0, level: float | None = 0.95, ax: Axes | None = None) -> Axes:
+    """Draw one feature's data, curve and confidence band. Rows that a robust fit rejected are crossed.
+
+    Parameters
+    ----------
+    fit : LoessFit
+        With one predictor.
+    feature : int or label
+        Its position among all features or, unless it is an integer, its label.
+    level : float or None
+        The band's level; None draws none.
+    ax : matplotlib axes, optional
+        Where to draw; by default, on a new figure.
+    """
+    data = one_feature(fit._table, feature)
+    ax = _draw_fit(ax or _new_axes(), data, fit._alone(data.number, data.x, data.y, data.weights), level)
+    ax.legend(frameon=False)
+    return ax
+
+
+def residuals(fit: LoessFit, *, feature: Any = 0, ax: Axes | None = None) -> Axes:
+    """Draw one feature's residuals against x. A pattern in them means that the span is too wide.
+
+    The arguments are those of `fit`.
+    """
+    data, ax = one_feature(fit._table, feature), ax or _new_axes()
+    alone = fit._alone(data.number, data.x, data.y, data.weights)
+    _draw_points(ax, data._replace(y=alone.residuals), alone)
+    ax.axhline(0, color="C3", linewidth=1)
+    ax.set_ylabel(f"residual of {data.name}", parse_math=False)
+    return ax
+
+
+def spans(
+    x: Any,
+    y: Any,
+    spans: Any = (0.1, 0.3, 0.75),
+    *,
+    feature: Any = 0,
+    level: float | None = 0.95,
+    weights: Any = None,
+    paired: bool = False,
+    axis: int | str = 0,
+    axes: Sequence[Axes] | None = None,
+    **options: Any,
+) -> list[Axes]:
+    """Draw one feature's fit at several spans, side by side.
+
+    Parameters
+    ----------
+    x, y, weights, paired, axis, **options
+        As in `fit_loess`.
+    spans : sequence of float
+        One for each panel, at most 12.
+    feature, level
+        As in `fit`.
+    axes : sequence of matplotlib axes, optional
+        One for each span; by default, a new figure.
+    """
+    tried = positive_numbers(spans, "spans").reshape(-1).tolist()
+    if not 0 < len(tried) <= MOST_PANELS:
+        raise ValueError(f"spans must list from 1 to {MOST_PANELS} values; got {len(tried)}")
+    if axes is not None and len(axes) != len(tried):
+        raise ValueError(f"axes must hold one for each of the {len(tried)} spans; got {len(axes)}")
+    data = one_feature(Table(x, y, None, weights, flag(paired, "paired"), axis), feature)
+    fits = [fit_loess(data.x, data.y, span=span, weights=data.weights, **options) for span in tried]
+    if axes is None:
+        size = (1 + 3 * len(tried), 3.2)
+        axes = plt.subplots(1, len(tried), sharey=True, squeeze=False, figsize=size, layout="constrained")[1][
+            0
+        ]
+    for ax, alone in zip(axes, fits, strict=True):
+        _draw_fit(ax, data, alone, level).label_outer()
+    return list(axes)
+
+
+def _new_axes() -> Axes:
+    return plt.subplots(figsize=(6.5, 4), layout="constrained")[1]
+
+
+def _draw_points(ax: Axes, data: Feature, alone: LoessFit) -> None:
+    rejected = alone.robust_weights == 0
+    size = 5 if len(data.y) < 2000 else 1
+    ax.plot(data.x[~rejected], data.y[~rejected], ".", color="0.55", markersize=size, zorder=1, label="data")
+    if rejected.any():
+        ax.plot(data.x[rejected], data.y[rejected], "x", color="0.3", markersize=size, label="rejected")
+    ax.set_xlabel(data.x_name, parse_math=False)
+    if data.x.dtype.kind == "M":
+        short = ConciseDateFormatter(ax.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_formatter(short)
+
+
+def _draw_fit(ax: Axes, data: Feature, alone: LoessFit, level: float | None) -> Axes:
+    at = _curve_points(data.x, alone.span or 1.0)
+    _draw_points(ax, data, alone)
+    ax.plot(at, alone.predict(at), color="C3", label="fit")
+    if level is not None:
+        band = alone.interval(at, level)
+        ax.fill_between(at, *band, color="C3", alpha=0.2, linewidth=0, label=f"{100 * level:g}% confidence")
+    ax.set_ylabel(data.name, parse_math=False)
+    if alone.span is not None:
+        ax.set_title(f"span {alone.span:.3g}", loc="left", fontsize="medium")
+    return ax
+
+
+def _curve_points(x: Array, span: float) -> Array:
+    """Even steps bridge gaps in x, and its own quantiles follow the curve where x is dense."""
+    x, count = np.sort(x if x.dtype.kind in "mM" else x.astype(np.float64)), int(CURVE_POINTS + 10 / span)
+    steps = np.linspace(0, 1, min(count, MOST_CURVE_POINTS))
+    return np.union1d(x[0] + steps * (x[-1] - x[0]), x[(steps * (len(x) - 1)).astype(np.int64)])
