@@ -93,4 +93,6 @@ class PandasLabels(Labels):
     def with_rows(self, values: Array, rows: Array, name: str) -> Any:
         axes = list(self.container.axes)
         axes[self.axis] = pd.Index(rows, name=name)
-        return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, *axes, copy=False)
+        if values.ndim == 1:
+            return pd.Series(values, *axes, name=self.container.name, copy=False)
+        return pd.DataFrame(values, *axes, copy=False)

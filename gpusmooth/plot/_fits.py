@@ -34,7 +34,7 @@ def fit(fit: LoessFit, *, feature: Any = 0, level: float | None = 0.95, ax: Axes
     """
     data = one_feature(fit._table, feature)
     ax = _draw_fit(ax or _new_axes(), data, fit._alone(data.number, data.x, data.y, data.weights), level)
-    ax.legend(frameon=False)
+    ax.legend()
     return ax
 
 
@@ -84,13 +84,16 @@ def spans(
         raise ValueError(f"axes must hold one for each of the {len(tried)} spans; got {len(axes)}")
     data = one_feature(Table(x, y, None, weights, flag(paired, "paired"), axis), feature)
     fits = [fit_loess(data.x, data.y, span=span, weights=data.weights, **options) for span in tried]
+    own_figure = axes is None
     if axes is None:
         size = (1 + 3 * len(tried), 3.2)
         axes = plt.subplots(1, len(tried), sharey=True, squeeze=False, figsize=size, layout="constrained")[1][
             0
         ]
     for ax, alone in zip(axes, fits, strict=True):
-        _draw_fit(ax, data, alone, level).label_outer()
+        _draw_fit(ax, data, alone, level)
+        if own_figure:
+            ax.label_outer()
     return list(axes)
 
 

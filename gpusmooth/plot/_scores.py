@@ -60,7 +60,7 @@ def scores(
     if np.isfinite(line).any():
         best = np.nanargmin(line)
         ax.plot(tried[best], line[best], "o", color="C3", markersize=8, label=f"best: {tried[best]:.3g}")
-        ax.legend(frameon=False)
+        ax.legend()
     ax.set(xscale="log", xlabel=name, ylabel=score)
     ax.set_title(label, loc="left", fontsize="medium", parse_math=False)
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if tried[-1] < 1000 * tried[0] else (1,)))
