@@ -1,5 +1,6 @@
 """The engines that run the scalar loops on a GPU, for one predictor."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -67,7 +68,7 @@ class OperatorEngine:
         sample = replace(job.sample, x=(x,))
         windows = line_windows(sample, at, job.method, at is x)
         size = TileSize(
-            job.place.batch(4 * 8, 0), LAUNCH_COST / (WEIGHT_COST + job.columns), DEVICE_TARGETS, False
+            job.place.batch(4 * 8, math.inf), LAUNCH_COST / (WEIGHT_COST + job.columns), DEVICE_TARGETS, False
         )
         return stack(line_tiles(sample, at, windows, size), x.shape[1], size.pairs, LAUNCH_COST / WEIGHT_COST)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend.arrays import ALL, Array
 from .._backend.cuda import native
-from .._backend.device import Place, place_for
+from .._backend.device import GPU_CALL_SECONDS, Place, place_for
 from .._core.method import Method
 from .._inputs.arrays import like
 from .._inputs.columns import Result
@@ -67,7 +67,9 @@ def smooth_table(
         smooth_streamed(table, place, result.view, held)
         return result.finished()
 
-    with place_for(table.y.array, device, seconds(True), seconds(False)) as place:
+    cpu_seconds = seconds(True)
+    gpu_seconds = seconds(False) if cpu_seconds > GPU_CALL_SECONDS else math.inf
+    with place_for(table.y.array, device, cpu_seconds, gpu_seconds) as place:
         finished = place.run(whole)
     return finished if plain else like(finished, table.y.array)
 
