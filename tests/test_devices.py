@@ -85,7 +85,8 @@ def test_auto_falls_back_and_cuda_says_why(monkeypatch, caplog):
     assert gs.which_device() == ("cpu", "CuPy found no CUDA device")
     monkeypatch.setattr(device, "GPU_CALL_SECONDS", -1)
     with caplog.at_level("INFO", "gpusmooth"):
-        assert_array_equal(gs.loess(X, COMPLETE), gs.loess(X, COMPLETE, device="cpu"))
+        long_job = partial(gs.loess, X, np.tile(COMPLETE, 10), iterations=3)
+        assert_array_equal(long_job(), long_job(device="cpu"))
     assert caplog.messages[0] == "running on cpu with numpy (CuPy found no CUDA device)"
     with pytest.raises(RuntimeError, match=r"device='cuda:1' needs CuPy.*found no CUDA device"):
         gs.loess(X, COMPLETE, device="cuda:1")
