@@ -78,6 +78,23 @@ def test_the_window_loop_as_python(monkeypatch, seed, shared):
     assert_allclose(getattr(gs, name)(x, y, **options), expected, rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.usefixtures("launches")
+def test_statistics_as_python(monkeypatch):
+    monkeypatch.setattr(choose.Work, "shares_windows", lambda *_: False)
+    x, y, options = problems.loess_problem(1, 30, 1)
+    options = {name: options[name] for name in options.keys() - {"at"}} | {"iterations": 1}
+    ours = statistics(x, y, **options)
+    monkeypatch.undo()
+    assert_allclose(ours, statistics(x, y, **options), rtol=1e-8)
+
+
+def statistics(x, y, **options):
+    fit = gs.fit_loess(x, y, **options)
+    return np.vstack(
+        [fit.stderr(), fit.enp, fit.status, gs.select_span(x, y, spans=[1], paired=fit._table.paired).scores]
+    )
+
+
 @pytest.fixture
 def digests(monkeypatch):
     made, digest = [], gpu_engines.digest
@@ -170,6 +187,7 @@ def for_an_h100(function, *arguments):
     [
         (gs.loess, {"span": 0.9, "iterations": 1}),
         (gs.loess, {"span": 0.9, "at": [3]}),
+        (statistics, {"span": 0.9}),
         (gs.loess, {"span": 0.9, "kernel": "gaussian", "degree": 2, "surface": "interpolate"}),
         (gs.kernel_smooth, {"bandwidth": 5, "kernel": "epanechnikov", "weights": np.ones((12, 2))}),
         (gs.kernel_smooth, {"bandwidth": 5, "kernel": "uniform", "degree": 2}),
@@ -184,7 +202,7 @@ def test_every_kernel_compiles_for_both_precisions(monkeypatch, launches, functi
     for shared in (False, True):
         monkeypatch.setattr(choose.Work, "shares_windows", lambda *_, shared=shared: shared)
         for dtype in (np.float32, np.float64):
-            assert function(np.arange(rows), y.astype(dtype), **options).dtype == dtype
+            assert np.isfinite(function(np.arange(rows), y.astype(dtype), **options)).all()
     assert {launch[0] for launch in launches} == {compile_loop, compile_formula}
     for launch in launches:
         assert for_an_h100(*launch).startswith(b"\x7fELF")

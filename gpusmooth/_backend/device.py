@@ -18,7 +18,15 @@ from .place import Place
 from .progress import watched
 from .threads import thread_limit
 
-__all__ = ["GPU_CALL_SECONDS", "HOST_MEMORY", "DeviceChoice", "Place", "place_for", "which_device", "why_no_gpu"]
+__all__ = [
+    "GPU_CALL_SECONDS",
+    "HOST_MEMORY",
+    "DeviceChoice",
+    "Place",
+    "place_for",
+    "which_device",
+    "why_no_gpu",
+]
 
 log = logging.getLogger("gpusmooth")
 

@@ -17,7 +17,7 @@ from .specialise import Variant, specialise
 
 ENTRY_POINTS = {"fit_features", "fit_covered"}
 # Only sums over rows may be reordered, which is what lets them vectorise. NaN keeps its meaning.
-REORDERED = {"moments", "fit_carefully", "sweep"}
+REORDERED = {"moments", "fit_carefully", "sum_squares", "sweep"}
 
 
 @cache

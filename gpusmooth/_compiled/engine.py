@@ -40,7 +40,10 @@ class CompiledEngine:
         self._x, self._at = _input(sample.x[0]), _input(job.at[0])
         self._sizes = _input(sample.count, np.int64), _input(sample.neighbors, np.int64), _input(width)
         self._running = (
-            method.kernel.compact and not method.interpolate and sample.neighbors.max() >= RUNNING_ROWS
+            method.kernel.compact
+            and not method.interpolate
+            and job.diagnostic != "squares"
+            and sample.neighbors.max() >= RUNNING_ROWS
         )
 
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:

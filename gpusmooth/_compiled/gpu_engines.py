@@ -31,7 +31,7 @@ class GpuEngine:
         sample, method, (x,) = job.sample, job.method, job.sample.x
         self._sizes = [beside(size, x) for size in (sample.count, sample.neighbors, sample.widths(method))]
         window = job.share * x.shape[1]
-        self._digests = window > WIDE and window * job.at[0].size > MANY_PAIRS
+        self._digests = window > WIDE and window * job.at[0].size > MANY_PAIRS and job.diagnostic != "squares"
 
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
         job, method, prior = self._job, self._job.method, self._job.sample.weights

@@ -38,6 +38,7 @@ def specialise(
         "RUNNING": variant.running,
         "LEVERAGE": variant.diagnostic == "leverage",
         "DROPPED": variant.diagnostic == "dropped",
+        "SQUARES": variant.diagnostic == "squares",
         "PROFILE": jit(kernel.profile or uniform),
         "WINDOW": jit(window_rule(kernel, variant.adaptive, jit(window.choose), hypot)),
         "TAYLOR": taylor_table(kernel),

@@ -5,7 +5,18 @@ from typing import Any
 
 from .cover import fit_stand_ins
 from .sweep import fit_running
-from .window import DEGREE, UNSIGNED, WEIGHTED, WINDOW, band, fit_target, kernel_weight, locate, solve_direct
+from .window import (
+    DEGREE,
+    SQUARES,
+    UNSIGNED,
+    WEIGHTED,
+    WINDOW,
+    band,
+    fit_target,
+    kernel_weight,
+    locate,
+    solve_direct,
+)
 
 RUNNING: Any = None
 NEW_LANES: Any = None  # returns room for LANES_LENGTH numbers
@@ -123,7 +134,7 @@ def fit_marked(
             value = math.nan
             if runs is not None:
                 value, slope = fit_stand_ins(x, y, w, runs, room, *window)
-            elif high - low > WIDE:
+            elif high - low > WIDE and not SQUARES:
                 allowance -= high - low
                 if allowance < 0:
                     return False
@@ -155,7 +166,10 @@ def fit_features(
         xs = x[min(f, x.shape[0] - 1)]
         ws = w[min(f, w.shape[0] - 1)]
         job = (count[f], q[f], width[f], at[min(f, at.shape[0] - 1)], values[f], slopes[f], first, last)
-        if RUNNING:
+        if SQUARES:
+            for i in range(first, last):
+                values[f, i] = math.nan
+        elif RUNNING:
             fit_running(xs, y[f], ws, scratch, lanes, *job)  # the lanes' room holds the running sums
         else:
             fit_direct(xs, y[f], ws, lanes, *job)

@@ -16,9 +16,10 @@ DEGREE: Any = None
 ADAPTIVE: Any = None
 GAUSSIAN: Any = None
 WEIGHTED: Any = None
-# Either of these puts that diagnostic in the place of every slope.
+# Each of these puts that diagnostic in the place of every slope.
 LEVERAGE: Any = None
 DROPPED: Any = None
+SQUARES: Any = None
 PROFILE: Any = None
 WINDOW: Any = None
 UNSIGNED: Any = None  # casts an index, since a loop that must allow for negative ones is not vectorised
@@ -255,6 +256,27 @@ def influence(
     return constant + linear * v + quadratic * (v * v - square - lean * v)
 
 
+def sum_squares(
+    x: Any, y: Any, w: Any, prior: Any, low: Any, high: Any,
+    at: Any, nearest: Any, scale: Any, reach: Any, blur: Any,
+) -> Any:  # fmt: skip
+    """The leverage, and Σ l²·y over the operator's row l."""
+    weights = w
+    fit = fit_carefully(x, y, weights, low, high, at, nearest, scale, reach, blur)
+    if fit[0] != fit[0]:
+        weights = prior
+        fit = fit_carefully(x, y, weights, low, high, at, nearest, scale, reach, blur)
+    _, _, origin, unit, mean, rest, square, lean, constant, linear, quadratic = fit
+    total = 0.0
+    for row in range(UNSIGNED(low), UNSIGNED(high)):
+        share = influence(x[row], origin, unit, mean, rest, square, lean, constant, linear, quadratic)
+        share *= kernel_weight(abs(x[row] - at), nearest, scale, reach)
+        if WEIGHTED:
+            share *= weights[row]
+        total += share * share * y[row]
+    return influence(at, origin, unit, mean, rest, square, lean, constant, linear, quadratic), total
+
+
 def centred(t: Any, mean: Any, rest: Any) -> Any:
     """Compiled without reordering, which would add `rest` to `mean` first and lose it."""
     return (t - mean) - rest
@@ -265,6 +287,8 @@ def fit_target(
     at: Any, nearest: Any, scale: Any, reach: Any, blur: Any,
 ) -> Any:  # fmt: skip
     """The value and slope of one whole fit. `w` is `prior` times the robust weights."""
+    if SQUARES:
+        return sum_squares(x, y, w, prior, low, high, at, nearest, scale, reach, blur)
     centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])
     unit = 1.0 / reach
     m0, m1, m2, m3, m4, r0, r1, r2 = moments(x, y, w, low, high, at, nearest, scale, reach, centre, unit)

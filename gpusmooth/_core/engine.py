@@ -1,5 +1,6 @@
 """What every engine does: one pass of local fits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -8,8 +9,9 @@ from .._backend.device import Place
 from .method import Method
 from .sample import Points, Sample
 
-# What a row of weight 1 at the target would count in its fit, or a number above 0 if a term was dropped.
-Diagnostic = Literal["leverage", "dropped"] | None
+# "leverage": what a row of weight 1 at the target would count in its fit. "dropped": above 0 if a term was.
+# "squares": Σ l²·y over the target's operator row l, with the leverage in the place of the value.
+Diagnostic = Literal["leverage", "dropped", "squares"] | None
 
 
 @dataclass(frozen=True)
@@ -53,3 +55,6 @@ class Engine(Protocol):
 
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
         """Fit (g, n, k) values. `prior` weights, for one geometry only, add to the sample's."""
+
+
+Exact = Callable[[Job], Engine]  # makes an engine that fits at every target

@@ -1,12 +1,11 @@
 """R's default surface: exact fits at the vertices of a median-split tree, cubics between them."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from .._backend.arrays import Array, beside, namespace, pick, search, to_host
-from .engine import Engine, Fit, Job
+from .engine import Exact, Fit, Job
 from .sample import Sample
 
 # A cell is split while it holds more than this share of a window's rows.
@@ -18,7 +17,7 @@ MARGIN = 0.005
 class InterpolatingEngine:
     diagnoses = False
 
-    def __init__(self, job: Job, exact: Callable[[Job], Engine]) -> None:
+    def __init__(self, job: Job, exact: Exact) -> None:
         xp, (at,) = job.place.xp, job.at
         vertices = _with_outliers(_tree_vertices(job.sample, job.method.neighbors), at)
         self._exact = exact(replace(job, at=(vertices,), slopes=True))

@@ -1,13 +1,12 @@
 """A whole fit of one sample: extrapolation rule, robust passes and the last pass at the targets."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from operator import or_
 
 from .._backend import progress
 from .._backend.arrays import Array, namespace
-from .engine import Engine, Fit, Job
+from .engine import Engine, Exact, Fit, Job
 from .interpolate import InterpolatingEngine
 from .robustness import robust_weights, rounding_level
 from .scaling import rescale
@@ -44,7 +43,7 @@ def either(*doubts: Array | None) -> Array | None:
 class Smoother:
     """What depends on x is prepared once; calling it then smooths any number of blocks of y."""
 
-    def __init__(self, job: Job, exact: Callable[[Job], Engine]) -> None:
+    def __init__(self, job: Job, exact: Exact) -> None:
         job, self.outside = prepared(job)
         self.job = job
         method, rows = job.method, job.sample.x

@@ -18,12 +18,13 @@ from .._backend.arrays import (
     to_host,
     unsort,
 )
-from .._core.engine import Job
+from .._core.engine import Exact, Job
 from .._core.line import line_windows
 from .._core.operators import Weighted, offsets, operator_rows, weighted_basis
 from .._core.space import distances
 from .._core.tile import Tile
 from .._core.tiled import TiledEngine
+from .._scatter.choose import LOOPS
 
 # With one predictor and more rows than this, only some targets are measured and the rest interpolated.
 EXACT_ROWS = 10_000
@@ -96,22 +97,35 @@ class Measurer(TiledEngine):
         return job.place.map(block, tiles or list(whole))
 
 
-def measured(job: Job, measure: Measure, robust: Array | None = None) -> Array:
+def _at_every_target(job: Job, exact: Exact, measure: Measure, robust: Array | None) -> Array:
+    """The scalar loops know each measure too, and are several times faster."""
+    if exact not in LOOPS:
+        return Measurer(job).measure(measure, robust)
+    xp, weights = job.place.xp, job.sample.weights
+    y = xp.ones_like(job.sample.x[0])
+    if measure is variances and weights is not None:
+        y /= xp.where(weights > 0, weights, 1.0)
+    engine = exact(replace(job, diagnostic="dropped" if measure is dropped_terms else "squares"))
+    fit = engine.fit(y[..., None], None, None if robust is None else robust[..., None])
+    return xp.concat([fit.values, fit.diagnostic], axis=-1) if measure is leverages else fit.diagnostic
+
+
+def measured(job: Job, exact: Exact, measure: Measure, robust: Array | None = None) -> Array:
     """The (g, m, numbers) measures at the targets of a prepared job."""
     sample = job.sample
     if job.method.predictors > 1 or sample.count.max() <= EXACT_ROWS:
-        return Measurer(job).measure(measure, robust)
+        return _at_every_target(job, exact, measure, robust)
 
     def alone(one: slice) -> Array:
         part = replace(job, sample=sample.part(one), at=(job.at[0][one, :],))
         rows = part.sample.x[0].shape[1]
         weights = None if robust is None else robust[one, :rows]
-        return (_interpolated if rows > EXACT_ROWS else measured)(part, measure, weights)
+        return (_interpolated if rows > EXACT_ROWS else measured)(part, exact, measure, weights)
 
     return job.place.xp.concat([alone(one) for one in slices(len(sample.count), 1)])
 
 
-def _interpolated(job: Job, measure: Measure, robust: Array | None) -> Array:
+def _interpolated(job: Job, exact: Exact, measure: Measure, robust: Array | None) -> Array:
     """For one geometry. Intervals are halved until a straight line is seen to serve."""
     at, first = np.unique(to_host(job.at[0])[0], return_index=True)
     reach = to_host(line_windows(job.sample, job.at[0], job.method).reach)[0, first]
@@ -119,17 +133,17 @@ def _interpolated(job: Job, measure: Measure, robust: Array | None) -> Array:
     crossings = np.flatnonzero(np.diff(travelled // NODE_SPACING, prepend=0))
     nodes = np.unique(np.concatenate([[0, len(at) - 1], crossings, crossings + 1]))
 
-    def exact(targets: Array) -> Array:
+    def measure_at(targets: Array) -> Array:
         some = replace(job, at=(beside(at[None, targets], job.at[0]),))
-        return to_host(Measurer(some).measure(measure, robust))[0]
+        return to_host(_at_every_target(some, exact, measure, robust))[0]
 
-    known = exact(nodes)
+    known = measure_at(nodes)
     values = np.full((len(at), known.shape[1]), np.nan)
     values[nodes], low, high = known, nodes[:-1], nodes[1:]
     while (wide := high - low > 1).any():
         low, high = low[wide], high[wide]
         middle = (low + high) // 2
-        values[middle], nodes = exact(middle), np.concatenate([nodes, middle])
+        values[middle], nodes = measure_at(middle), np.concatenate([nodes, middle])
         step, size = values[high] - values[low], values[middle]
         line = values[low] + step * ((at[middle] - at[low]) / (at[high] - at[low]))[:, None]
         rough = ~((np.abs(step) <= MOST_STEP * size) & (np.abs(line - size) <= MOST_MISS * size)).all(axis=1)

@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from .._backend.arrays import Array, argsort, beside, dot, pick, slices
-from .._core.engine import Job
+from .._core.engine import Exact, Job
 from .._core.method import Method
 from .._core.sample import Sample, full_sample
 from .measure import Measurer, leverages, measured
@@ -23,10 +23,10 @@ def row_count(sample: Sample) -> Array:
     return beside(sample.count.astype(np.float64), sample.x[0])
 
 
-def traces(job: Job) -> tuple[Array, Array, Array]:
+def traces(job: Job, exact: Exact) -> tuple[Array, Array, Array]:
     """tr L, ΣL² and δ₁ = tr M, where M = (I − L)(I − L)ᵀ."""
     sample, xp = job.sample, job.place.xp
-    leverage, squares = xp.unstack(measured(job, leverages), axis=-1)
+    leverage, squares = xp.unstack(measured(job, exact, leverages), axis=-1)
     trace = xp.sum(leverage, axis=1) if sample.weights is None else dot(leverage, sample.weights)
     enp = xp.sum(squares, axis=1) if sample.real is None else dot(squares, xp.astype(sample.real, xp.float64))
     return trace, enp, row_count(sample) - 2.0 * trace + enp

@@ -1,11 +1,10 @@
 """The residuals from which the noise is estimated."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from .._backend.arrays import Array, namespace
-from .._core.engine import Engine, Fit, Job
+from .._core.engine import Exact, Fit, Job
 from .._core.robustness import MEDIANS, median, rounding_level
 from .._core.sample import Sample
 from .._core.smoother import Smoother, centre_of, either
@@ -34,7 +33,7 @@ def standardised(y: Array, precision: float) -> Standard:
     return Standard(y, centre / unit, unit, precision)
 
 
-def at_rows(job: Job, exact: Callable[[Job], Engine]) -> Smoother:
+def at_rows(job: Job, exact: Exact) -> Smoother:
     return Smoother(replace(job, at=job.sample.x), exact)
 
 

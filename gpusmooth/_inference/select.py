@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from .._backend import progress
 from .._backend.arrays import Array, beside, to_host
-from .._core.engine import Engine, Fit, Job
+from .._core.engine import Exact, Fit, Job
 from .._core.method import Method
 from .._core.smoother import either
 from .._inputs.arrays import as_floats
@@ -34,7 +33,7 @@ def log_scores(
 
     Both are on the host. For a method with a bandwidth, `spans` are factors on it.
     """
-    task = Task(partial(_scorer, spans, criterion), len(spans) + 1, "plain", fits=len(spans))
+    task = Task(partial(_scorer, spans, criterion), len(spans) + 1, "plain", "leverages", fits=len(spans))
     exact = replace(method, interpolate=False)
     found = to_host(smooth_table(table, exact, np.ones(table.y.count), share, device, task, plain=True))
     found = np.moveaxis(as_floats(found), table.axis, 0).reshape(len(spans) + 1, table.y.count)
@@ -65,7 +64,7 @@ def pooled_scores(scores: Array, rows: Array) -> Array:
     )
 
 
-def _scorer(spans: Array, criterion: str, job: Job, exact: Callable[[Job], Engine]) -> Worker:
+def _scorer(spans: Array, criterion: str, job: Job, exact: Exact) -> Worker:
     xp, sample = job.place.xp, job.sample
     job = replace(job, diagnostic="leverage", room=job.room / len(spans))
     rows = row_count(sample)[:, None, None]
@@ -89,7 +88,7 @@ def _scorer(spans: Array, criterion: str, job: Job, exact: Callable[[Job], Engin
 
 
 class _Candidate:
-    def __init__(self, job: Job, exact: Callable[[Job], Engine], span: float, criterion: str) -> None:
+    def __init__(self, job: Job, exact: Exact, span: float, criterion: str) -> None:
         method, count, self._criterion = job.method, job.sample.count, criterion
         spans = np.full(len(count), span)
         sample = replace(job.sample, span=spans, neighbors=method.neighbor_counts(count, spans))
@@ -98,7 +97,7 @@ class _Candidate:
         narrow = method.adaptive & (sample.neighbors <= method.fewest_neighbors) & (sample.neighbors < count)
         self._penalty = beside(np.where(narrow, math.inf, 0.0)[:, None, None], sample.x[0])
         diagnoses = self.smoother.at_rows.diagnoses
-        self._leverage = None if diagnoses else measured(self.smoother.job, leverages)
+        self._leverage = None if diagnoses else measured(self.smoother.job, exact, leverages)
 
     def score(self, squares: Fit, rows: Array, floor: Array) -> Array:
         xp, weights = self.smoother.job.place.xp, self.smoother.job.sample.weights

@@ -1,11 +1,10 @@
 """What `LoessFit` asks of the pipeline. Each function prepares a geometry, and returns what takes its y."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from enum import IntFlag
 
 from .._backend.arrays import Array, beside, namespace
-from .._core.engine import Engine, Fit, Job
+from .._core.engine import Exact, Fit, Job
 from .._core.smoother import Smoother, centre_of, either, prepared
 from .._inputs.arrays import as_floats
 from .._scatter.task import Task, Worker
@@ -13,7 +12,6 @@ from .measure import dropped_terms, measured, variances
 from .operator import row_count, square_ratios, traces
 from .residuals import at_rows, squared_residuals, standardised, weighted_sum
 
-Exact = Callable[[Job], Engine]
 # A δ₁ below this share of n is rounding: the fit passes through every row.
 INTERPOLATING = 1e-9
 
@@ -83,7 +81,7 @@ def _slopes(job: Job, exact: Exact) -> Worker:
 
 def _statistics(job: Job, exact: Exact) -> Worker:
     smoother, xp, sample = at_rows(job, exact), job.place.xp, job.sample
-    trace, enp, delta = traces(smoother.job)
+    trace, enp, delta = traces(smoother.job, exact)
     delta = xp.where(delta > INTERPOLATING * row_count(sample), delta, xp.nan)
     shared = xp.stack([trace, enp, delta, row_count(sample)], axis=1)[..., None]
 
@@ -110,7 +108,7 @@ def _operator_norms(job: Job, exact: Exact) -> Worker:
     (ready, outside), xp, heaviest = prepared(job), job.place.xp, job.sample.heaviest
 
     def norms(robust: Array | None) -> Array:
-        found = xp.sqrt(measured(ready, variances, robust))
+        found = xp.sqrt(measured(ready, exact, variances, robust))
         found = found if heaviest is None else found / xp.sqrt(heaviest)[..., None]
         hides = outside is not None and job.method.extrapolate == "nan"
         return xp.where(outside, xp.nan, found) if hides else found
@@ -126,21 +124,16 @@ def _operator_norms(job: Job, exact: Exact) -> Worker:
 
 
 def _status(job: Job, exact: Exact) -> Worker:
-    smoother, xp, sample = at_rows(replace(job, diagnostic="dropped"), exact), job.place.xp, job.sample
+    smoother, xp, sample = at_rows(job, exact), job.place.xp, job.sample
     raised = sample.neighbors > job.method.wanted_neighbors(sample.count, sample.span)
     flags = beside(raised * float(FitStatus.NEIGHBORS_RAISED), sample.x[0])
-    plain = None
-    if not (job.method.iterations or smoother.at_rows.diagnoses):
-        plain = measured(smoother.job, dropped_terms)
+    plain = None if job.method.iterations else measured(smoother.job, exact, dropped_terms)
 
     def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        dropped: Array = plain
+        dropped = plain
         if dropped is None:
-            y, robust, _ = _robust(smoother, y, prior, precision)
-            if smoother.at_rows.diagnoses:
-                dropped = smoother.at_rows.fit(y, prior, robust).diagnostic
-            else:
-                dropped = measured(smoother.job, dropped_terms, robust[..., 0])
+            robust = _robust(smoother, y, prior, precision)[1]
+            dropped = measured(smoother.job, exact, dropped_terms, robust[..., 0])
         status = xp.where(xp.any(dropped > 0, axis=(1, 2)), flags + float(FitStatus.DEGREE_LOWERED), flags)
         if sample.real is not None:
             status = xp.where(sample.real[:, 0], status, float(FitStatus.NO_DATA))
@@ -152,9 +145,9 @@ def _status(job: Job, exact: Exact) -> Worker:
 RESIDUALS = Task(_residuals, "rows")
 ROBUST_WEIGHTS = Task(_robust_weights, "rows")
 SLOPES = Task(_slopes)
-STATISTICS = Task(_statistics, 5, "plain", by_tiles=True)  # numbered as below
-SQUARE_RATIOS = Task(_square_ratios, 1, "plain", by_tiles=True)
-OPERATOR_NORMS = Task(_operator_norms, "targets", "robust", by_tiles=True)  # √(Σ l²/w)
-STATUS = Task(_status, 1, "robust")
+STATISTICS = Task(_statistics, 5, "plain", "measures")  # numbered as below
+SQUARE_RATIOS = Task(_square_ratios, 1, "plain", "tiles")
+OPERATOR_NORMS = Task(_operator_norms, "targets", "robust", "measures")  # √(Σ l²/w)
+STATUS = Task(_status, 1, "robust", "measures")
 
 TRACE, ENP, DELTA, ROWS, SCALE = range(5)

@@ -3,14 +3,13 @@
 The estimates are nanoseconds on one core, or on an H100. Only their ratios matter, and only roughly.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
 
 from .._config import settings
-from .._core.engine import Engine, Job
+from .._core.engine import Engine, Exact, Job
 from .._core.method import Method
 from .._core.running import RUNNING_ROWS, RunningEngine
 from .._core.solve import pairs
@@ -24,7 +23,7 @@ VERTICES = 10
 
 
 class Choice(NamedTuple):
-    engine: Callable[[Job], Engine]
+    engine: Exact
     seconds: float
 
 
@@ -44,6 +43,9 @@ def operator_engine(job: Job) -> Engine:
     from .._compiled.gpu_engines import OperatorEngine
 
     return TiledEngine(job) if job.slopes else OperatorEngine(job)
+
+
+LOOPS = (compiled_engine, gpu_engine)
 
 
 @cache
@@ -74,11 +76,13 @@ class Work:
             return (1 + self.method.iterations) * self.rows * VERTICES / max(self.window, VERTICES)
         return self.task.fits * (self.targets + self.method.iterations * self.rows)
 
-    @property
-    def measuring(self) -> float:
+    def measuring(self, by_loops: bool = False) -> float:
         """What a task that looks at the operator spends on each geometry. Long series are sampled."""
+        if self.task.needs is None or (by_loops and self.task.needs == "leverages"):
+            return 0.0
         targets = self.targets if self.rows <= 10_000 or self.method.predictors > 1 else 1000
-        return self.task.by_tiles * targets * (self.window + 32) * (8 if self.on_host else 0.5)
+        host, device = (1.5, 0.005) if by_loops and self.task.needs == "measures" else (8, 0.5)
+        return self.task.fits * targets * (self.window + 32) * (host if self.on_host else device)
 
     @property
     def handling(self) -> float:
@@ -90,7 +94,7 @@ class Work:
     def gpu_loops(self) -> bool:
         return self.on_cupy and self.method.predictors == 1 and settings.get().compiled is not False
 
-    def shared_engine(self, own_weights: bool) -> Callable[[Job], Engine]:
+    def shared_engine(self, own_weights: bool) -> Exact:
         plain = not (own_weights or self.method.iterations or self.method.interpolate)
         return operator_engine if plain and self.gpu_loops else TiledEngine
 
@@ -102,10 +106,10 @@ class Work:
             setup, weight = (3e6, 0.35) if self.shared_engine(own_weights) is TiledEngine else (1e6, 0.02)
             per_fit = 250 + (self.window + 128) * (weight + 3.6e-5 * products * features)
             return 1e-9 * (
-                setup + self.measuring + self.fits * per_fit + 0.004 * products * features * self.handling
+                setup + self.measuring() + self.fits * per_fit + 0.004 * products * features * self.handling
             )
         per_pair = 4 * products + 0.035 * products * features
-        setup = 2e5 * products + self.measuring + self.fits * (self.window + 32) * per_pair
+        setup = 2e5 * products + self.measuring() + self.fits * (self.window + 32) * per_pair
         return 1e-9 * (setup + features * (self.handling + 2 * (products - 1) * self.fits))
 
     def own_windows(self, features: int) -> Choice:
@@ -115,9 +119,9 @@ class Work:
             each = self.fits * (
                 1.3e-3 * min(window, 8000) if self.gpu_loops else 0.2 * method.terms * self.rows
             )
-            seconds = 1e-9 * (1e6 + features * (each + self.measuring + 0.05 * self.handling))
+            seconds = 1e-9 * (1e6 + features * (each + self.measuring(self.gpu_loops) + 0.05 * self.handling))
             return Choice(gpu_engine if self.gpu_loops else TiledEngine, seconds)
-        per_fit: dict[Callable[[Job], Engine], float] = {
+        per_fit: dict[Exact, float] = {
             TiledEngine: 60 * method.terms + (window + 16) * (2 + method.predictors)
         }
         if method.predictors == 1:
@@ -126,15 +130,15 @@ class Work:
             if method.kernel.compact:
                 per_fit[RunningEngine] = (500 + 4e6 / (window + 1)) * sparse
             compiled = settings.get().compiled
-            small = 1e-9 * features * self.fits * min(per_fit.values()) < SMALL_JOB_SECONDS
+            by_arrays = self.fits * min(per_fit.values()) + self.measuring()
+            small = 1e-9 * features * by_arrays < SMALL_JOB_SECONDS
             if compiled is True or (compiled == "auto" and not small and numba_installed()):
                 direct = 0.2 * window if method.kernel.compact else 0.8 * window
                 linear = 0.2 * RUNNING_ROWS * sparse if method.kernel.compact else 2500 + 25 * sparse
                 per_fit = {compiled_engine: 10 + min(direct, linear)}
         engine = min(per_fit, key=per_fit.__getitem__)
-        return Choice(
-            engine, 1e-9 * features * (self.fits * per_fit[engine] + self.measuring + 4 * self.handling)
-        )
+        each = self.fits * per_fit[engine] + self.measuring(engine in LOOPS) + 4 * self.handling
+        return Choice(engine, 1e-9 * features * each)
 
     def shares_windows(self, features: int, own_weights: bool, all_features: int) -> bool:
         """Whether features with the same rows should share one geometry, in a table of `all_features`."""

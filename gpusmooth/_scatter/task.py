@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from .._backend.arrays import Array
-from .._core.engine import Engine, Fit, Job
+from .._core.engine import Exact, Fit, Job
 from .._core.method import Method
 from .._core.smoother import Smoother
 
@@ -17,12 +17,14 @@ class Worker(Protocol):
 
 @dataclass(frozen=True)
 class Task:
-    prepare: Callable[[Job, Callable[[Job], Engine]], Worker] = Smoother
+    prepare: Callable[[Job, Exact], Worker] = Smoother
     # A value for each target, for each present row, or this many float64 numbers for each feature.
     output: Literal["targets", "rows"] | int = "targets"
     # Features cannot share a geometry if the task looks at an operator that their own weights change.
     operator: Literal["unused", "plain", "robust"] = "unused"
-    by_tiles: bool = False  # whether it weighs every window in array code, whatever the engine
+    # For estimates of time: what it needs of every window. The scalar loops get "leverages" with their
+    # fits and "measures" in a few sweeps, but "tiles" are array code whatever the engine.
+    needs: Literal["leverages", "measures", "tiles"] | None = None
     fits: int = 1
 
     def can_share(self, method: Method, own_weights: bool) -> bool:
