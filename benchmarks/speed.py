@@ -29,7 +29,7 @@ def plot(ratios, path):
     axes.plot(goal, names, "|", color="0.2", markersize=14, label="goal")
     axes.plot(fast, names, "o", markersize=8, label="with numba")
     axes.plot(plain, names, "x", label="without")
-    axes.set(xscale="log", xlabel="times faster than the fastest peer")
+    axes.set(xscale="log", xlabel="times faster than its peer")
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.grid(axis="y", color="0.92")
     axes.invert_yaxis()

@@ -1,5 +1,8 @@
 """Smooth thousands of features at once: LOESS, kernel regression and Gaussian filters."""
 
+from importlib import import_module
+from types import ModuleType
+
 from ._backend.device import DeviceChoice, which_device
 from ._config import config
 from ._correct_drift import DriftCorrection, DriftReport, correct_drift
@@ -35,3 +38,10 @@ __all__ = [
     "sigma_to_fwhm",
     "which_device",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These need an extra of the same name, and so are imported on first use."""
+    if name not in ("plot", "sklearn"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f".{name}", __name__)

@@ -18,6 +18,10 @@ class Matrix:
     """`y` as (rows, columns), with its rows along `axis`, where they lie at `order` if there is one."""
 
     def __init__(self, y: Any, axis: Any, layout: str, order: Any = None) -> None:
+        if getattr(order, "ndim", 1) == 2 and getattr(y, "ndim", 2) == 1:
+            raise ValueError(
+                "the table comes first and its order second, but y is a vector and order a table"
+            )
         self.labels = labels_of(y, axis, order, x_name="order")
         self.given = array = as_array(self.labels.y, "y")
         if array.ndim > 2 or 0 in array.shape:

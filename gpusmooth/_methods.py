@@ -31,7 +31,10 @@ def loess_method(
     normalize: bool = True,
     extrapolate: str = "polynomial",
     surface: str = "exact",
+    **unknown: Any,
 ) -> Method:
+    if unknown:
+        raise TypeError(f"{min(unknown)!r} is not an option of loess")
     sigma_ratio = positive_number(sigma_ratio, "sigma_ratio")
     method = Method(
         kernel=KERNELS[one_of(kernel, "kernel", KERNELS)],
@@ -54,6 +57,8 @@ def loess_method(
 def checked_spans(table: Table, method: Method, span: Any) -> Array | None:
     """One span for each feature, or None if they are to be chosen."""
     given = span
+    if hasattr(span, "spans"):
+        raise TypeError("span is the whole result of select_span; pass its .span")
     if isinstance(span, str) and not is_auto(span):
         raise ValueError(f"span must be a number, one number per feature or 'auto'; got {span!r}")
     span = DEFAULT_SPAN if span is None and method.neighbors is not None else span

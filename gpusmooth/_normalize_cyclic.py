@@ -31,7 +31,7 @@ def normalize_cyclic(
     method: str = "fast",
     iterations: int = 3,
     weights: Any = None,
-    axis: int | str = 0,
+    axis: int | str | None = None,
     device: str = "auto",
 ) -> Array:
     """Normalize samples to each other by cyclic loess, as limma's ``normalizeCyclicLoess`` does.
@@ -53,8 +53,8 @@ def normalize_cyclic(
         Robust refits of each curve.
     weights : array, shape (genes,), optional
         Not negative. A gene of weight 0 or NaN has no say in the curves, but is normalized.
-    axis : int or str
-        The axis of `y` along which the genes lie.
+    axis : int or str, optional
+        The axis of `y` along which the genes lie. By default 0, or an error if `y` looks transposed.
     device : {"auto", "cpu", "cuda", "cuda:0", ...}
         As in `loess`.
 
@@ -72,7 +72,12 @@ def normalize_cyclic(
     array([[ 3.9,  3.9],
            [14.9, 14.9]])
     """
-    matrix = Matrix(y, axis, "genes × samples")
+    matrix = Matrix(y, 0 if axis is None else axis, "genes × samples")
+    if axis is None and method == "fast" and matrix.columns > max(MOST_PAIRED_SAMPLES, 10 * matrix.rows):
+        raise ValueError(
+            f"y would have {matrix.rows} genes and {matrix.columns} samples. "
+            "Pass axis=1 if it is samples × genes, or axis=0 if this is meant"
+        )
     cycle = METHODS[one_of(method, "method", METHODS)]
     cycles = whole_number(cycles, "cycles", 0, MOST_ITERATIONS)
     iterations = whole_number(iterations, "iterations", 0, MOST_ITERATIONS)

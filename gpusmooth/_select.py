@@ -53,7 +53,7 @@ def select_span(
     x, y, weights, paired, axis, device
         As in `loess`.
     spans : array, shape (c,), optional
-        The candidates. By default ten or more, in even ratios up to 1.
+        The candidates. By default they rise in even ratios to 1: ten or more, unless there are few rows.
     criterion : {"aicc", "gcv", "loo"}
         The corrected Akaike criterion, generalised cross-validation, or leave-one-out.
     pooled : bool
@@ -75,7 +75,7 @@ def select_span(
     (array([1.  , 0.06]), (3, 2))
     """
     if clashes := {"span", "neighbors", "at"} & set(options):
-        raise TypeError(f"select_span takes no {min(clashes)}; it scores spans, its candidates, at the rows")
+        raise TypeError(f"select_span takes no {min(clashes)}; give the candidates as spans")
     table = Table(x, y, None, weights, flag(paired, "paired"), axis)
     method = loess_method(table, **options)
     check_window(method, table.y.rows, 1.0)

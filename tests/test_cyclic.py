@@ -201,3 +201,10 @@ def test_memory_stays_within_the_budget():
 def test_bad_input_is_refused_by_name(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         gs.normalize_cyclic(**{"y": np.ones((20, 3))} | change)
+
+
+def test_a_table_that_looks_transposed_needs_its_axis():
+    y = np.random.default_rng(0).normal(size=(8, 1001))
+    with pytest.raises(ValueError, match="8 genes and 1001 samples"):
+        gs.normalize_cyclic(y)
+    assert_allclose(gs.normalize_cyclic(y, axis=1), gs.normalize_cyclic(y.T).T)

@@ -12,7 +12,7 @@ from conftest import forced, library
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpusmooth as gs
-from gpusmooth._backend import arrays, device, stream
+from gpusmooth._backend import arrays, cuda, device, stream
 from gpusmooth._core.tiled import TiledEngine
 from gpusmooth._grid.axis import AxisFilter
 
@@ -66,6 +66,11 @@ def through(far, monkeypatch):
         monkeypatch.setattr(f"gpusmooth.{module}.run.place_for", elsewhere)
 
 
+def forget_cupy():
+    cuda.why_no_gpu.cache_clear()
+    cuda.cupy_installed.cache_clear()
+
+
 @pytest.fixture
 def cupy_without_driver(monkeypatch):
     monkeypatch.setitem(
@@ -74,9 +79,9 @@ def cupy_without_driver(monkeypatch):
         SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: False), ndarray=type(None)),
     )
     monkeypatch.delenv(device.PIN, raising=False)
-    device.why_no_gpu.cache_clear()
+    forget_cupy()
     yield
-    device.why_no_gpu.cache_clear()
+    forget_cupy()
 
 
 @pytest.mark.usefixtures("cupy_without_driver")

@@ -327,3 +327,8 @@ GOOD = {"y": np.ones((6, 2)), "order": range(6), "qc": [1, 0, 1, 0, 0, 1]}
 def test_bad_input_is_refused_by_name(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         gs.correct_drift(**GOOD | change)
+
+
+def test_intensities_are_not_taken_for_logs():
+    with pytest.raises(ValueError, match=r"y holds values up to 1e\+05, which no logarithm reaches"):
+        gs.correct_drift(np.full(6, 1e5), range(6), [True] * 6, log_base=2)

@@ -35,7 +35,7 @@ def test_labels_stay_text_and_restarting_batches_follow_each_other():
     plt.close(before.figure)
     assert before.get_title("left").startswith(r"$\bad$")
     assert_array_equal(before.lines[1].get_xdata(), order[qc] + 1)
-    with pytest.raises(ValueError, match="'b' names 0"):
+    with pytest.raises(ValueError, match="no features named 'b'"):
         plot.drift(result, *table, feature="b")
     with pytest.raises(ValueError, match="not the correction of this y"):
         plot.drift(result, y[:, :1], *table[1:])

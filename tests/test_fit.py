@@ -206,6 +206,14 @@ def test_a_band_at_100_000_points_stays_within_the_budget():
     assert_allclose((high - low)[np.abs(x - 0.5) < 0.3] / 2, 1.96 * np.sqrt(175 / 247 / 15_000), rtol=0.02)
 
 
+def test_a_robust_fit_of_sparse_counts_has_no_noise_to_report(engine):
+    x = np.arange(60.0)
+    y = np.column_stack([x % 7 == 0, 2 * x, np.sin(x)])
+    scale = to_host(fitted_on(engine, x, y, iterations=3).residual_scale)
+    assert np.isnan(scale[0])
+    assert scale[1] < 1e-9 < scale[2]
+
+
 def test_units_change_nothing():
     x, y = DATA["x1"].to_numpy(), DATA["y"].to_numpy()
     plain, scaled = gs.fit_loess(x, y, iterations=1), gs.fit_loess(x * 1e-9, y * 1e200, iterations=1)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from drift_tables import simulate
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -97,3 +98,14 @@ def test_what_cannot_be_drawn():
         plot.scores(gs.select_span(X, Y.T, axis=1))
     with pytest.raises(ValueError, match="pass one slice"):
         plot.images(np.ones((2, 2, 2)), np.ones((2, 2, 2)))
+
+
+def test_results_of_another_kind_or_table_are_refused():
+    y, *sequence = simulate(features=3)
+    frame = pd.DataFrame(y, columns=list("abc"))
+    result = gs.correct_drift(frame, *sequence)
+    with pytest.raises(ValueError, match="y and result label their features differently"):
+        gs.plot.drift(result, frame.iloc[:, ::-1], *sequence)
+    for draw in (plot.fit, plot.scores, plot.drift_rsd):
+        with pytest.raises(TypeError, match=r"must be what \w+.* returns; got a DriftReport"):
+            draw(result.report)

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -20,9 +18,7 @@ def recipes():
 def test_gc_bias(real_data, recipes):
     bins = real_data("gc_hmmcopy_chr6.csv.gz")
     reads = bins[["reads_normal", "reads_tumour"]]
-    ratios = pd.DataFrame(
-        recipes["gc_corrected"](bins["gc"].to_numpy(), bins["map"].to_numpy(), reads.to_numpy())
-    )
+    ratios = recipes["gc_corrected"](bins["gc"], bins["map"], reads)
     good = (bins["map"] > 0.9) & ratios.notna().all(axis=1)
     before, after = (table[good].corrwith(bins["gc"][good], method="spearman") for table in (reads, ratios))
     assert before.min() > 0.5
@@ -41,6 +37,5 @@ def test_mean_variance_trend(real_data, recipes):
 def test_pseudotime_curves(real_data, recipes, lineage, markers):
     cells = real_data("pseudotime_paul2015.csv.gz")
     counts = cells.iloc[:, 5:]
-    arrays = (values.to_numpy() for values in (cells[f"t{lineage}"], cells[f"w{lineage}"], counts))
-    _, curves = recipes["lineage_curves"](*arrays)
-    assert set(counts.columns[np.argsort(curves[0] - curves[-1])[: len(markers)]]) == markers
+    _, curves = recipes["lineage_curves"](cells[f"t{lineage}"], cells[f"w{lineage}"], counts)
+    assert set((curves.iloc[-1] - curves.iloc[0]).nlargest(len(markers)).index) == markers

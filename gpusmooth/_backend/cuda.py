@@ -1,7 +1,9 @@
 """Finding out whether CuPy can run, and handing it work that the array API cannot express."""
 
+import sys
 from collections.abc import Callable, Hashable
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import array_api_compat as compat
@@ -12,8 +14,15 @@ from .arrays import Array, is_cupy, namespace, to_host
 
 
 @cache
+def cupy_installed() -> bool:
+    return sys.modules.get("cupy") is not None or find_spec("cupy") is not None
+
+
+@cache
 def why_no_gpu() -> str | None:
     """The reason that CuPy cannot be used, or None if it can."""
+    if not cupy_installed():
+        return "CuPy is not installed"
     try:
         import cupy
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._config import LEAST_MEMORY, MIB, settings
 from .arrays import Array, is_cupy, namespace
-from .cuda import free_memory, native, requested_gpu, why_no_gpu
+from .cuda import cupy_installed, free_memory, native, requested_gpu, why_no_gpu
 from .place import Place
 from .progress import watched
 from .threads import thread_limit
@@ -104,6 +104,8 @@ def _gpu_for(y: Array, device: str, cpu_seconds: float, gpu_seconds: float) -> t
         asker = f"{PIN}={device}"
     if device != "auto":
         return None if device == "cpu" else requested_gpu(device, asker), asker
+    if not cupy_installed():
+        return None, str(why_no_gpu())
     started = why_no_gpu.cache_info().currsize
     gpu_seconds += GPU_CALL_SECONDS if started else GPU_START_SECONDS
     gpu_seconds += 2 * y.nbytes / TRANSFER_BYTES_PER_SECOND

@@ -26,7 +26,7 @@ class _Bar:
             layout = "gpusmooth {percentage:3.0f}%|{bar}| {remaining} left"
             self._shown = tqdm(total=1.0, initial=done, leave=False, bar_format=layout, miniters=0)
         if self._shown is not None:
-            self._shown.update(max(min(done, 1.0) - self._shown.n, 0.0))
+            self._shown.update(min(max(done, 0.0), 1.0) - self._shown.n)
 
     def close(self) -> None:
         if self._shown is not None:
@@ -60,6 +60,12 @@ def share(fraction: float) -> AbstractContextManager[None]:
     return _UNWATCHED if outer is None else _taken(_Step(outer.bar, outer, fraction * outer.size))
 
 
+def left(fraction: float) -> None:
+    """Say that this `fraction` of the current step is still to do, although it was counted as done."""
+    if (step := _step.get()) is not None:
+        _credit(step, min((1 - fraction) * step.size - step.done, 0.0))
+
+
 @contextmanager
 def _whole() -> Iterator[None]:
     bar = _Bar()
@@ -78,12 +84,16 @@ def _taken(step: _Step) -> Iterator[None]:
         yield
     finally:
         _step.reset(token)
+    _credit(step, step.size)
+
+
+def _credit(step: _Step, most: float) -> None:
     chain = [step]
     while chain[-1].outer is not None:
         chain.append(chain[-1].outer)
     with step.bar.lock:
         # Work that is done twice must not take a step past its share.
-        gain = min(each.size - each.done for each in chain)
+        gain = min(most, *(each.size - each.done for each in chain))
         for each in chain:
             each.done += gain
         step.bar.show(chain[-1].done)

@@ -162,5 +162,7 @@ class Labels:
                 raise ValueError(
                     f"{owner} and {name} label their {what} differently ({_first_difference(known, index)}); "
                     "align them, or pass plain arrays"
+                    + (len(known) != len(index) and axis == self.axis)
+                    * ". If the samples lie along another axis of y, pass it as axis"
                 )
         return unlabelled(value, name)

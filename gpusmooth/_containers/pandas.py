@@ -53,7 +53,7 @@ class PandasLabels(Labels):
             if name not in index.names:
                 is_column = self.container.ndim == 2 and name in self.container.columns
                 raise ValueError(
-                    f"{argument}={name!r} names no level of y's labels of samples, {list(index.names)}"
+                    f"{argument}={name!r} is a name, but y's samples have the levels {list(index.names)}"
                     + is_column * f"; to take it from the columns, pass y.set_index({name!r})"
                 )
         levels = pd.DataFrame({name: index.get_level_values(name).array for name in names}, index)

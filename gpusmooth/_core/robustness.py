@@ -16,14 +16,14 @@ ARITHMETIC_SHARE = 1e-10
 def rounding_level(sample: Sample, centred: Array, centre: Array, precision: float) -> Array:
     """The (g, 1, k) residual size that rounding, ours or the input's, would explain."""
     xp = namespace(centred)
-    return ARITHMETIC_SHARE * _mean(sample, xp.abs(centred)) + 4 * precision * xp.abs(centre)
+    return ARITHMETIC_SHARE * mean(sample, xp.abs(centred)) + 4 * precision * xp.abs(centre)
 
 
 def robust_weights(sample: Sample, y: Array, fit: Array, rounding: Array) -> Array:
     """Weights for the residuals of a (g, n, k) `fit`, which is overwritten."""
     xp = namespace(y)
     size = elementwise(_residual_size, (), fit, y)
-    cutoff = xp.maximum(MEDIANS * median(sample, size), MEAN_SHARE * _mean(sample, size))
+    cutoff = xp.maximum(MEDIANS * median(sample, size), MEAN_SHARE * mean(sample, size))
     cutoff = xp.maximum(cutoff, rounding)
     return elementwise(_bisquare, (), size, xp.where(cutoff > 0, 1.0 / cutoff, 0.0))
 
@@ -41,7 +41,7 @@ def _bisquare(xp: Namespace, size: Array, scale: Array) -> Array:
     return weights
 
 
-def _mean(sample: Sample, size: Array) -> Array:
+def mean(sample: Sample, size: Array) -> Array:
     xp = namespace(size)
     if sample.real is None:
         return xp.mean(size, axis=1, keepdims=True)

@@ -17,6 +17,8 @@ from .sequence import Knots, Sequence
 # QC values of a block, and values of all injections in a piece of it, that stay in cache.
 QC_CELLS, ROW_CELLS = 2**17, 2**16
 FEWEST_FEATURES = 32
+# Above the logarithm of any float. A feature that passes it reports that, negated, for its RSD.
+LARGEST_LOG = 710.0
 # The arrays over the QCs that a fit holds at once.
 QC_ARRAYS = 64
 
@@ -60,13 +62,21 @@ class Removal:
             logs = self._qc_logs(block)
             present = xp.isfinite(logs)
             logs = xp.where(present, logs, -math.inf)
-            logs -= xp.max(logs, axis=0)
+            highest = xp.max(logs, axis=0)
+            logs -= highest
             mean, deviation = _mean_and_deviation(_power_sums(xp.exp(logs) - 1.0, present))
-            return 100 * deviation / (1.0 + mean)
+            return xp.where(highest > LARGEST_LOG, -highest, 100 * deviation / (1.0 + mean))
 
         before = xp.concat(self._place.map(rsd, self._blocks, 0.0))
         store(self.report, (0, ALL), before)
-        return to_host(before)
+        before = to_host(before)
+        if (before < 0).any():
+            largest = -np.nanmin(before) / self._scale.unit
+            raise ValueError(
+                f"log_base is given, but y holds values up to {largest:.3g}, which "
+                "no logarithm reaches; leave it out for intensities"
+            )
+        return before
 
     def remove(self, fit: Callable[[Readings], Trends], min_qc: int) -> None:
         xp = self._place.xp

@@ -1,7 +1,7 @@
 """Applying a band along one axis of a block."""
 
 import math
-from itertools import chain
+from dataclasses import replace
 
 from .._backend.arrays import ALL, Array, contiguous, empty, matmul_into
 from .._backend.device import Place
@@ -9,13 +9,13 @@ from .band import Band, Piece, Stretch
 
 # With fewer lines than this in a block, one product per piece would be too small to be fast.
 FEWEST_LINES = 16
-# With this many, one piece fills a GPU, and is faster by itself than in a batch.
-GPU_LINES = 2**16
+MANY_LINES = 2**16
 
 
 class AxisFilter:
     def __init__(self, band: Band, place: Place, room: float) -> None:
         self.band, self._place, self._room = band, place, room
+        self._alone = replace(place, threads=1)
         self._matrices: dict[tuple[int, int, bool], Array] = {}
 
     def _matrix(self, piece: Piece, transposed: bool) -> Array:
@@ -28,7 +28,7 @@ class AxisFilter:
                 self._matrices[key] = matrix
         return matrix
 
-    def __call__(self, block: Array, axis: int, stretch: Stretch, out: Array | None = None) -> Array:
+    def __call__(self, block: Array, axis: int, stretch: Stretch, out: Array | None, share: float) -> Array:
         """Filter a block that holds the stretch's source along `axis`, into contiguous `out` if given."""
         xp = self._place.xp
         before, after = math.prod(block.shape[:axis]), math.prod(block.shape[axis + 1 :])
@@ -38,10 +38,12 @@ class AxisFilter:
         done = range(0)
         if before * after < FEWEST_LINES:
             done = self._fold_lines(source, result, stretch)
-        slides = self._place.on_host or (self._place.on_cupy and before * after < GPU_LINES)
-        if not done and slides and stretch.inner:
+        # A long product is faster by itself on a GPU, and on the host leaves room for Ctrl-C.
+        short = before * after < MANY_LINES
+        if not done and short and stretch.inner and (self._place.on_host or self._place.on_cupy):
             done = self._slide(source, result, stretch)
-        for number in chain(range(done.start), range(done.stop, stretch.pieces)):
+
+        def multiply(number: int) -> None:
             piece = self.band.piece(stretch, number)
             if after == 1:
                 lines = source[:, piece.inputs, 0]
@@ -49,6 +51,8 @@ class AxisFilter:
             else:
                 lines = source[:, piece.inputs, :]
                 matmul_into(result, (ALL, piece.outputs, ALL), self._matrix(piece, False), lines)
+
+        self._alone.map(multiply, [*range(done.start), *range(done.stop, stretch.pieces)], share)
         return xp.reshape(result, (*block.shape[:axis], stretch.length, *block.shape[axis + 1 :]))
 
     def _slide(self, source: Array, result: Array, stretch: Stretch) -> range:

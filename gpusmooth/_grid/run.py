@@ -173,7 +173,8 @@ class _Grid:
 
     def _filter(self, block: Array, stretches: dict[int, Stretch], out: Array | None = None) -> Array:
         for axis, stretch in stretches.items():
-            block = self.filters[axis](block, axis, stretch, out if axis == max(stretches) else None)
+            last = axis == max(stretches)
+            block = self.filters[axis](block, axis, stretch, out if last else None, 0.5 / len(stretches))
         return block
 
     def _weight_outside(self, box: Box, block: Array) -> Array:

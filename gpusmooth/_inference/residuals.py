@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from .._backend.arrays import Array, namespace
 from .._core.engine import Exact, Fit, Job
-from .._core.robustness import MEDIANS, median, rounding_level
+from .._core.robustness import MEDIANS, mean, median, rounding_level
 from .._core.sample import Sample
 from .._core.smoother import Smoother, centre_of, either
 from .._inputs.arrays import as_floats
+
+# A robustness cutoff below this share of the mean residual says nothing about the noise.
+COLLAPSED = 1e-4
 
 
 class Standard(NamedTuple):
@@ -53,7 +56,7 @@ def squared_residuals(smoother: Smoother, y: Standard) -> Fit:
     robust, doubtful = smoother.robust_weights(values, y.centre, None, y.precision)
     fit = smoother.at_rows.fit(values, None, robust)
     if robust is not None:
-        values = _pseudo_values(smoother.job.sample, values, fit.values, robust)
+        values = _pseudo_values(smoother.job.sample, y, fit.values, robust)
         doubtful, fit = either(doubtful, fit.doubtful), smoother.at_rows.fit(values, None, None)
     squares = fit.values
     squares -= values
@@ -61,17 +64,20 @@ def squared_residuals(smoother: Smoother, y: Standard) -> Fit:
     return Fit(squares, None, doubtful, fit.diagnostic)
 
 
-def _pseudo_values(sample: Sample, y: Array, fit: Array, robust: Array) -> Array:
-    xp, residuals = namespace(y), y - fit
+def _pseudo_values(sample: Sample, standard: Standard, fit: Array, robust: Array) -> Array:
+    """NaN for a feature whose fit passes through most rows and rejects the rest, as with sparse counts."""
+    xp, y = namespace(fit), standard.values
+    residuals = y - fit
     size = (
         xp.abs(residuals)
         if sample.weights is None
         else xp.abs(residuals) * xp.sqrt(sample.weights)[..., None]
     )
     cutoff = MEDIANS * median(sample, size)
+    usual = mean(sample, size)
+    collapsed = (cutoff < COLLAPSED * usual) & (usual > standard.rounding(sample))
     size *= xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
     # The mean slope of the bisquare's influence function.
     slopes = xp.where(robust > 0, xp.sqrt(robust) * (1.0 - 5.0 * size * size), 0.0)
-    real = None if sample.real is None else xp.astype(sample.real, y.dtype)
-    slope = weighted_sum(slopes, real) / weighted_sum(xp.ones_like(y[..., :1]), real)
-    return fit + robust * residuals / xp.where(slope > 0, slope, 1.0)
+    slope = mean(sample, slopes)
+    return fit + robust * residuals / xp.where(collapsed, xp.nan, xp.where(slope > 0, slope, 1.0))

@@ -118,7 +118,8 @@ class Table:
             wanted = (
                 "(m,)" if self.predictors == 1 else f"(m, {self.predictors}), as x has that many predictors"
             )
-        raise ValueError(f"at must have shape {wanted}; got {tuple(at.shape)}")
+        hint = "" if at.ndim else f", the single value {at}. For one target, pass a list of it"
+        raise ValueError(f"at must have shape {wanted}; got {tuple(at.shape)}{hint}")
 
     def _weights(self, weights: Array) -> Columns:
         shape = tuple(self.y.array.shape)

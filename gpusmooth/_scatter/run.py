@@ -6,6 +6,7 @@ from copy import copy
 
 import numpy as np
 
+from .._backend import progress
 from .._backend.arrays import ALL, Array
 from .._backend.cuda import native
 from .._backend.device import GPU_CALL_SECONDS, Place, place_for
@@ -85,6 +86,7 @@ def _smooth(layout: Layout, work: Work) -> None:
         features = smooth_together(layout, work, features, "unknown", layout.usable_count)
         if not features.size:
             return
+        progress.left(features.size / len(span))
 
     seen = survey(layout, features)
     remaining = np.zeros(table.y.count, bool)
@@ -94,6 +96,7 @@ def _smooth(layout: Layout, work: Work) -> None:
         remaining[group] = False
         remaining[smooth_together(layout, work, group, gaps, count)] = True
     if remaining.any():
+        progress.left(remaining.mean())
         smooth_apart(layout, work, np.flatnonzero(remaining), seen.count)
 
 

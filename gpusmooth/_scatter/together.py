@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from .._backend import progress
 from .._backend.arrays import Array, Index, pick, to_host
 from .._core.engine import Job
 from .._core.sample import relative
@@ -40,10 +41,10 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
     own_weights = gaps == "as weights" or table.own_weights
     linear = not (own_weights or method.iterations)
     place = layout.place.for_work(work.shared_seconds(len(features), own_weights))
-    smoother = work.task.prepare(
-        Job(sample, targets.points, method, place, len(features), own_weights=not linear),
-        work.shared_engine(own_weights),
-    )
+    job = Job(sample, targets.points, method, place, len(features), own_weights=not linear)
+    share = len(features) / table.y.count
+    with progress.share(0.5 * share if work.task.needs else 0.0):
+        smoother = work.task.prepare(job, work.shared_engine(own_weights))
 
     def smooth_block(block: Index) -> Array | None:
         """Return which of the block's features remain, or None if none does."""
@@ -78,11 +79,11 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
     if 8 * matrices * max(table.targets, count) * (work.window + 64) < place.memory / 4:
         in_cache = max(CELLS_IN_CACHE / layout.longest, FEWEST_COLUMNS) * (4 if linear else 1)
         blocks = blocks_of(features, place.batch(column_bytes, in_cache))
-        flags = place.map(smooth_block, blocks, len(features) / table.y.count)
+        flags = place.map(smooth_block, blocks, share)
     else:
         # The weights cannot be kept, so few large blocks take turns and the threads share their tiles.
         blocks = blocks_of(features, place.memory // column_bytes)
-        flags = replace(place, threads=1).map(smooth_block, blocks, len(features) / table.y.count)
+        flags = replace(place, threads=1).map(smooth_block, blocks, share)
     flagged = [(block, flag) for block, flag in zip(blocks, flags, strict=True) if flag is not None]
     if not flagged:
         return features[:0]

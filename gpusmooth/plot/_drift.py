@@ -12,7 +12,7 @@ from .._backend.arrays import Array
 from .._correct_drift import DriftCorrection
 from .._drift.sequence import Sequence
 from .._matrix import Matrix
-from ._features import find, numbers
+from ._features import find, numbers, require
 
 MOST_BATCH_LABELS = 20
 
@@ -46,7 +46,9 @@ def drift(
     (Axes, Axes)
         Before and after.
     """
+    require(result, "result", "correct_drift", DriftCorrection)
     matrix = Matrix(y, axis, "injections × features", order)
+    matrix.labels.samples(result.corrected, "result", or_like_y=True)  # refuses other labels
     sequence = Sequence(matrix, qc, batch)
     column, name = find(feature, matrix.labels)
     raw, trend, corrected = (_column(table, column, matrix) for table in (y, result.trend, result.corrected))
@@ -62,7 +64,7 @@ def drift(
         ax.plot(x[study], values[study], ".", color="0.65", markersize=4, label="sample")
         ax.plot(x[control], values[control], "o", color="C0", markersize=4, label="QC")
         ax.set_title(f"{title} {_percent(rsd)}", loc="left", fontsize="medium", parse_math=False)
-        ax.set_ylabel("intensity")
+        ax.set_ylabel("value")
     for number, label in enumerate(sequence.labels.tolist()):
         (rows,) = np.nonzero(sequence.row_batch == number)
         rows = rows[np.argsort(x[rows])]
@@ -99,6 +101,7 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     -------
     Axes
     """
+    require(result, "result", "correct_drift", DriftCorrection)
     rsds = np.stack([numbers(rsd, "result").reshape(-1) for rsd in result.report[:2]])
     rsds = rsds[:, np.isfinite(rsds).all(axis=0)]
     if rsds.size == 0:
@@ -108,9 +111,11 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     # A logarithmic axis has no place for 0, so the first bin takes all below a tenth of a percent.
     shown = np.maximum(rsds, 0.1)
     bins = np.geomspace(shown.min() / 1.1, shown.max() * 1.1, 51).tolist()
-    for values, rsd, name, color in zip(shown, rsds, ("before", "after"), ("0.45", "C0"), strict=True):
+    for values, rsd, name, color in zip(
+        shown, rsds, ("before", "after, cross-validated"), ("0.45", "C0"), strict=True
+    ):
         ax.hist(values, bins, color=color, alpha=0.55, label=f"{name}: median {_percent(np.median(rsd))}")
-    ax.set(xscale="log", xlabel="QC RSD, cross-validated after correction", ylabel="features")
+    ax.set(xscale="log", xlabel="QC RSD", ylabel="features")
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_major_formatter("{x:g}%")
     ax.xaxis.set_minor_formatter(NullFormatter())

@@ -27,6 +27,11 @@ class Feature(NamedTuple):
     x_name: str
 
 
+def require(value: Any, name: str, source: str, *kinds: type) -> None:
+    if not isinstance(value, kinds):
+        raise TypeError(f"{name} must be what {source} returns; got a {type(value).__name__}")
+
+
 def numbers(array: Any, name: str) -> Array:
     return as_floats(to_host(as_array(unlabelled(array, name, predictors=False), name)))
 
@@ -38,7 +43,9 @@ def find(feature: Any, labels: Labels) -> tuple[int, str]:
     if index is not None and not isinstance(feature, int | np.integer):
         matches = [number for number, label in enumerate(index) if label == feature]
         if len(matches) != 1:
-            raise ValueError(f"feature must name one feature of y, but {feature!r} names {len(matches)}")
+            raise ValueError(
+                f"y has {len(matches) or 'no'} features named {feature!r}, and needs exactly one"
+            )
         (feature,) = matches
     number = whole_number(feature, "feature", -count, count - 1) % count
     if not shape and getattr(labels.container, "name", None) is not None:

@@ -12,7 +12,7 @@ from .._backend.arrays import Array
 from .._fit_loess import LoessFit, fit_loess
 from .._inputs.options import flag, positive_numbers
 from .._inputs.table import Table
-from ._features import Feature, one_feature
+from ._features import Feature, one_feature, require
 
 MOST_PANELS = 12
 CURVE_POINTS, MOST_CURVE_POINTS = 300, 5000
@@ -32,9 +32,18 @@ def fit(fit: LoessFit, *, feature: Any = 0, level: float | None = 0.95, ax: Axes
     ax : matplotlib axes, optional
         Where to draw; by default, on a new figure.
     """
-    data = one_feature(fit._table, feature)
-    ax = _draw_fit(ax or _new_axes(), data, fit._alone(data.number, data.x, data.y, data.weights), level)
-    ax.legend()
+    data, alone = _alone(fit, feature)
+    ax = _draw_fit(ax or _new_axes(), data, alone, level)
+    ax.legend(
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=4,
+        fontsize="x-small",
+        frameon=False,
+        borderaxespad=0,
+        columnspacing=0.8,
+        handlelength=1,
+    )
     return ax
 
 
@@ -43,8 +52,7 @@ def residuals(fit: LoessFit, *, feature: Any = 0, ax: Axes | None = None) -> Axe
 
     The arguments are those of `fit`.
     """
-    data, ax = one_feature(fit._table, feature), ax or _new_axes()
-    alone = fit._alone(data.number, data.x, data.y, data.weights)
+    (data, alone), ax = _alone(fit, feature), ax or _new_axes()
     _draw_points(ax, data._replace(y=alone.residuals), alone)
     ax.axhline(0, color="C3", linewidth=1)
     ax.set_ylabel(f"residual of {data.name}", parse_math=False)
@@ -97,6 +105,12 @@ def spans(
     return list(axes)
 
 
+def _alone(fit: LoessFit, feature: Any) -> tuple[Feature, LoessFit]:
+    require(fit, "fit", "fit_loess", LoessFit)
+    data = one_feature(fit._table, feature)
+    return data, fit._alone(data.number, data.x, data.y, data.weights)
+
+
 def _new_axes() -> Axes:
     return plt.subplots(figsize=(6.5, 4), layout="constrained")[1]
 
@@ -106,7 +120,9 @@ def _draw_points(ax: Axes, data: Feature, alone: LoessFit) -> None:
     size = 5 if len(data.y) < 2000 else 1
     ax.plot(data.x[~rejected], data.y[~rejected], ".", color="0.55", markersize=size, zorder=1, label="data")
     if rejected.any():
-        ax.plot(data.x[rejected], data.y[rejected], "x", color="0.3", markersize=size, label="rejected")
+        ax.plot(
+            data.x[rejected], data.y[rejected], "x", color="0.3", markersize=max(size, 3), label="rejected"
+        )
     ax.set_xlabel(data.x_name, parse_math=False)
     if data.x.dtype.kind == "M":
         short = ConciseDateFormatter(ax.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
@@ -119,7 +135,7 @@ def _draw_fit(ax: Axes, data: Feature, alone: LoessFit, level: float | None) -> 
     ax.plot(at, alone.predict(at), color="C3", label="fit")
     if level is not None:
         band = alone.interval(at, level)
-        ax.fill_between(at, *band, color="C3", alpha=0.2, linewidth=0, label=f"{100 * level:g}% confidence")
+        ax.fill_between(at, *band, color="C3", alpha=0.2, linewidth=0, label=f"{100 * level:g}% band")
     ax.set_ylabel(data.name, parse_math=False)
     if alone.span is not None:
         ax.set_title(f"span {alone.span:.3g}", loc="left", fontsize="medium")

@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from .._containers.labels import labels_of
 from .._inference.select import pooled_scores
 from .._select import BandwidthSelection, SpanSelection
-from ._features import find, numbers
+from ._features import find, numbers, require
 
 NAMES = {"aicc": "AICc", "gcv": "GCV", "loo": "leave-one-out error"}
 MOST_LINES = 40
@@ -35,6 +35,7 @@ def scores(
     ax : matplotlib axes, optional
         Where to draw; by default, on a new figure.
     """
+    require(selection, "selection", "select_span or select_bandwidth", SpanSelection, BandwidthSelection)
     _, tried, table, criterion = selection
     name, score = selection._fields[0], NAMES[criterion]
     labels = labels_of(table, name if name in getattr(table, "dims", ()) else axis)
