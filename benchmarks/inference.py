@@ -72,6 +72,7 @@ def bands():
 
 def approximations():
     rng, worst = np.random.default_rng(0), {}
+    operator.BANDED_ROWS = 0  # so that narrow windows are approximated too
     for rows, owner, limit, names in (
         (12_000, measure, "EXACT_ROWS", ("trace", "enp", "residual_scale", "stderr")),
         (3500, operator, "DENSE_ROWS", ("df",)),

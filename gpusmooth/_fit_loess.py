@@ -236,13 +236,14 @@ class LoessFit:
     def _freedom(self) -> Array:
         """δ₁² / δ₂."""
         delta, rows = (self._summary(tasks.STATISTICS, number) for number in (tasks.DELTA, tasks.ROWS))
-        return delta**2 / (rows - (2 - self._summary(tasks.SQUARE_RATIOS)) * (rows - delta))
+        second, ratio = (self._summary(tasks.SECOND_DELTAS, number) for number in range(2))
+        return delta**2 / np.where(np.isnan(second), rows - (2 - ratio) * (rows - delta), second)
 
     def _along(self, numbers: Array, values: Array) -> Array:
         """Make (features,) host numbers broadcast against a result."""
         shaped = np.expand_dims(numbers.reshape(self._table.y.feature_shape), self._table.axis)
-        return beside(as_floats(shaped, self._table.single), values)
+        return beside(shaped, values)
 
     @staticmethod
     def _labelled(table: Table, values: Array) -> Any:
-        return table.labelled(like(values, table.y.array))
+        return table.labelled(like(as_floats(values, table.single), table.y.array))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ._backend.arrays import Array
 from ._core.method import Method
-from ._inference.candidates import default_bandwidths, default_spans
+from ._inference.candidates import default_bandwidths, default_spans, least_neighbors
 from ._inference.select import CRITERIA, MOST_CANDIDATES, best, log_scores
 from ._inputs.arrays import like
 from ._inputs.options import flag, one_of, positive_numbers
@@ -53,7 +53,7 @@ def select_span(
     x, y, weights, paired, axis, device
         As in `loess`.
     spans : array, shape (c,), optional
-        The candidates. By default they rise in even ratios to 1: ten or more, unless there are few rows.
+        The candidates. By default 1, 0.75, 0.55, 0.4, 0.3, 0.2 and so on, down to a few rows.
     criterion : {"aicc", "gcv", "loo"}
         The corrected Akaike criterion, generalised cross-validation, or leave-one-out.
     pooled : bool
@@ -79,9 +79,11 @@ def select_span(
     table = Table(x, y, None, weights, flag(paired, "paired"), axis)
     method = loess_method(table, **options)
     check_window(method, table.y.rows, 1.0)
+    # A window with the fewest rows that work all but interpolates them.
+    least = least_neighbors(method) if spans is None else method.fewest_neighbors + 1
     spans = default_spans(method, table.y.rows) if spans is None else _ascending(spans, "spans")
     check_window(method, table.y.rows, spans[0])
-    return SpanSelection(*_select(table, method, spans, spans, "span", criterion, pooled, device))
+    return SpanSelection(*_select(table, method, spans, least, spans, criterion, pooled, device))
 
 
 def select_bandwidth(
@@ -104,7 +106,7 @@ def select_bandwidth(
     x, y, kernel, degree, weights, axis, device
         As in `kernel_smooth`.
     bandwidths : array, shape (c,), optional
-        The candidates, as numbers or time deltas. By default ten or more, in even ratios.
+        The candidates, as numbers or time deltas. By default in ratios of about 1.5.
     criterion, pooled
         As in `select_span`.
 
@@ -133,7 +135,7 @@ def select_bandwidth(
     else:
         widths = _ascending(table.ruler.length(bandwidths, "bandwidths"), "bandwidths")
     method, shown = replace(method, bandwidth=(float(widths[-1]),)), table.ruler.as_given(widths)
-    found = _select(table, method, widths / widths[-1], shown, "bandwidth", criterion, pooled, device)
+    found = _select(table, method, widths / widths[-1], 0, shown, criterion, pooled, device)
     return BandwidthSelection(*found)
 
 
@@ -144,7 +146,8 @@ def automatic(table: Table, method: Method, device: str) -> tuple[Method, Array]
     else:
         widest, spans = default_bandwidths(table, method)
         method = replace(method, bandwidth=widest)
-    scores, rows = log_scores(table, method, spans, window_share(table, method, spans), CRITERIA[0], device)
+    share = window_share(table, method, spans)
+    scores, rows = log_scores(table, method, spans, least_neighbors(method), share, CRITERIA[0], device)
     return method, spans[best(scores, rows, pooled=False)]
 
 
@@ -161,15 +164,16 @@ def _select(
     table: Table,
     method: Method,
     spans: Array,
+    least: int,
     shown: Array,
-    name: str,
     criterion: str,
     pooled: bool,
     device: str,
 ) -> tuple[Any, Array, Any, str]:
     """`shown` are the candidates as the caller knows them."""
     criterion, pooled = one_of(criterion, "criterion", CRITERIA), flag(pooled, "pooled")
-    scores, rows = log_scores(table, method, spans, window_share(table, method, spans), criterion, device)
+    name, share = "span" if method.adaptive else "bandwidth", window_share(table, method, spans)
+    scores, rows = log_scores(table, method, spans, least, share, criterion, device)
     chosen = shown[best(scores, rows, pooled)]
     with np.errstate(over="ignore"):
         scores = scores if criterion == "aicc" else np.exp(scores)

@@ -11,6 +11,7 @@ import problems
 import pytest
 import reference
 import xarray as xr
+from conftest import library
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
@@ -172,8 +173,11 @@ def test_bands_cover_where_the_fit_is_unbiased(rows, options, missing):
         assert 0.93 <= np.mean((low <= value) & (value <= high)) <= 0.97
 
 
-@pytest.mark.parametrize("shape", ["even", "skewed", "clustered"])
-def test_long_series_are_approximated_closely(xp, monkeypatch, shape):
+@pytest.mark.parametrize(
+    ("shape", "name"), [("even", "numpy"), ("clustered", "numpy"), ("skewed", "strict"), ("skewed", "cupy")]
+)
+def test_long_series_are_approximated_closely(monkeypatch, shape, name):
+    xp = library(name)
     rng = np.random.default_rng(3)
     x = {"even": rng.uniform(size=1600), "skewed": rng.lognormal(size=1600)}.get(shape)
     x = rng.integers(0, 5, 1600) + 0.01 * rng.normal(size=1600) if x is None else x
@@ -187,6 +191,7 @@ def test_long_series_are_approximated_closely(xp, monkeypatch, shape):
     exact = described()
     monkeypatch.setattr(measure, "EXACT_ROWS", 1000)
     monkeypatch.setattr(operator, "DENSE_ROWS", 1000)
+    monkeypatch.setattr(operator, "BANDED_ROWS", 1000)
     monkeypatch.setattr(operator, "THINNED_ROWS", 400)
     approximate = described()
     assert_allclose(approximate[:, 2], exact[:, 2], rtol=1e-9)
@@ -214,11 +219,35 @@ def test_a_robust_fit_of_sparse_counts_has_no_noise_to_report(engine):
     assert scale[1] < 1e-9 < scale[2]
 
 
+def test_a_robust_scale_does_not_blow_up():
+    x, y = np.arange(60), np.random.default_rng(0).normal(size=(60, 3000))
+    weights = np.where(x % 3 == 0, 10, 1)
+    robust, plain = (gs.fit_loess(x, y, weights=weights, iterations=k).residual_scale for k in (3, 0))
+    assert (robust < 4 * plain).all()
+
+
+def test_df_of_a_fit_that_nearly_interpolates():
+    assert gs.fit_loess([0.86, 0.858, 0.121], [0, 1, 3], neighbors=2, kernel="gaussian").df == pytest.approx(
+        1, abs=1e-3
+    )
+
+
+def test_a_narrow_band_of_many_rows_has_its_exact_df(monkeypatch):
+    rng = np.random.default_rng(5)
+    x, weights = rng.uniform(size=1200), rng.lognormal(0, 3, 1200)
+    exact = gs.fit_loess(x, x, span=0.05, weights=weights).df
+    monkeypatch.setattr(operator, "DENSE_ROWS", 1000)
+    assert gs.fit_loess(x, x, span=0.05, weights=weights).df == pytest.approx(exact, rel=1e-9)
+
+
 def test_units_change_nothing():
     x, y = DATA["x1"].to_numpy(), DATA["y"].to_numpy()
     plain, scaled = gs.fit_loess(x, y, iterations=1), gs.fit_loess(x * 1e-9, y * 1e200, iterations=1)
     assert_allclose(scaled.stderr() / 1e200, plain.stderr(), rtol=1e-9)
-    single = gs.fit_loess(x, y.astype(np.float32), iterations=1)
+    single = gs.fit_loess(x, y.astype(np.float32), iterations=1, weights=np.full(60, 1e100))
+    assert_allclose(
+        single.interval(kind="prediction", weight=1e100), plain.interval(kind="prediction"), atol=1e-5
+    )
     assert {part.dtype for part in (*single.interval(), single.residuals, single.derivative())} == {
         np.dtype("f4")
     }

@@ -111,7 +111,8 @@ def test_pooling_ignores_units_and_features_without_a_say(criterion):
     chosen = gs.select_span(x, y, criterion=criterion, pooled=True)
     logs = chosen.scores if criterion == "aicc" else np.log(chosen.scores)
     assert chosen.span == chosen.spans[logs.sum(axis=1).argmin()] < 1
-    others = np.column_stack([np.full(100, np.nan), np.where(np.arange(100) < 9, x, np.nan)])
+    thin = np.where(np.arange(100)[:, None] < 9, y, np.nan)
+    others = np.column_stack([np.full(100, np.nan), np.zeros((100, 900)), thin, thin])
     rescaled = np.column_stack([y * np.geomspace(1e-200, 1e200, 200), others])
     assert gs.select_span(x, rescaled, criterion=criterion, pooled=True).span == chosen.span
 
@@ -128,7 +129,8 @@ def test_candidates_never_interpolate(rows):
     spans = gs.select_span(x, np.zeros((rows, 0))).spans
     assert spans[-1] == 1
     assert spans[0] * rows >= min(8, rows) - 1e-9
-    assert len(spans) >= 10 or rows < 30
+    assert spans[0] * rows < 13
+    assert (spans[1:] < 1.56 * spans[:-1]).all()
 
 
 def test_a_candidate_that_leaves_a_thinned_feature_too_few_rows_is_ruled_out():
@@ -136,6 +138,39 @@ def test_a_candidate_that_leaves_a_thinned_feature_too_few_rows_is_ruled_out():
     chosen = gs.select_span(X, y, spans=[0.3, 1], criterion="gcv")
     assert chosen.scores[0] == np.inf
     assert chosen.span == 1
+
+
+def error_of(fit, truth):
+    return np.sqrt(np.mean((fit - truth) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("x", "frequency", "most"),
+    [(np.repeat(np.arange(12.0), 50), 1.5, 0.02), (np.r_[0:1:200j, 100:101:200j], 6, 0.05)],
+    ids=["replicates", "clusters"],
+)
+def test_auto_bandwidth_follows_the_fine_structure_of_x(x, frequency, most):
+    truth, noise = np.sin(frequency * x), np.random.default_rng(0).normal(0, 0.1, len(x))
+    assert error_of(gs.kernel_smooth(x, truth + noise, bandwidth="auto"), truth) < most
+
+
+def test_auto_finds_fast_waves_in_a_long_series_and_in_float32():
+    x = np.arange(10_000)
+    truth = 1e6 + np.sin(x / 4)
+    y = (truth + np.random.default_rng(0).normal(0, 0.1, len(x))).astype(np.float32)
+    assert error_of(gs.loess(x, y, span="auto"), truth) < error_of(y, truth)  # a wide span gives 0.7
+
+
+def test_auto_ignores_row_order_and_units_where_spans_tie():
+    x = np.repeat(np.arange(5.0), 6)
+    y = np.sin(2 * x)[:, None] + np.random.default_rng(0).normal(0, 0.3, (30, 200))
+    assert_array_equal(gs.select_span(x, y).span, gs.select_span(x[::-1], 3 * y[::-1]).span)
+
+
+def test_auto_treats_a_gap_as_a_dropped_row():
+    x, y, _ = mixed_roughness(200, missing=0.6)
+    spans = gs.select_span(x, y[:, :12]).span
+    assert spans.tolist() == [gs.select_span(x[~np.isnan(c)], c[~np.isnan(c)]).span for c in y.T[:12]]
 
 
 def test_containers():

@@ -1,42 +1,46 @@
 """The windows that are tried when the caller names none."""
 
-import math
-
 import numpy as np
 
 from .._backend.arrays import Array, to_host
 from .._core.method import Method
 from .._inputs.table import Table
 
-FEWEST_CANDIDATES = 10
-# Near its minimum the error is flat, so steps of this factor in the window lose only a few percent.
-STEP = 1.55
+# Near its minimum the error is flat, so steps of about 1.5 lose only a few percent. They do not depend
+# on n, so that a feature with gaps has the candidates that it would have without those rows.
+LADDER = np.array(
+    [
+        *(float(f"{step}e{power}") for power in range(-10, -1) for step in (1, 1.5, 2, 3, 4.5, 7)),
+        *(0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1.0),
+    ]
+)
 
 
-def _least_share(method: Method, rows: int) -> float:
-    """Twice the fewest rows that work, and more in long series, where so few would only follow noise."""
-    return min(max(2 * method.fewest_neighbors, 6, math.sqrt(rows) / 2) / rows, 1.0)
-
-
-def _ladder(lowest: float) -> Array:
-    return np.geomspace(lowest, 1.0, max(FEWEST_CANDIDATES, 1 + math.ceil(-math.log(lowest, STEP))))
+def least_neighbors(method: Method) -> int:
+    """Twice the fewest rows that work, which is well clear of interpolating them."""
+    return max(2 * method.fewest_neighbors, 6)
 
 
 def default_spans(method: Method, rows: int) -> Array:
-    """Ascending spans up to 1, each a different whole number of rows."""
-    return np.unique(np.ceil(_ladder(_least_share(method, rows)) * rows - 1e-9)) / rows
+    spans = LADDER[:-1]
+    return np.append(spans[method.wanted_neighbors(rows, spans) >= least_neighbors(method)], 1.0)
 
 
 def default_bandwidths(table: Table, method: Method) -> tuple[tuple[float, ...], Array]:
     """The widest bandwidth for each predictor, and ascending factors on it up to 1."""
     x = table.ruler(to_host(table.x.array)).reshape(-1, table.predictors)
-    distinct = [np.unique(axis) for axis in x[np.isfinite(x).all(axis=1)].T]
-    # A kernel's half maximum should enclose as many distinct rows, where they are dense, as a span's would.
-    ranges = [float(axis[-1] - axis[0]) if len(axis) > 1 else 1.0 for axis in distinct]
-    dense = [
-        2 * float(np.subtract(*np.quantile(axis, [0.75, 0.25]))) if len(axis) > 1 else 1.0
-        for axis in distinct
-    ]
-    share = _least_share(method, max(*map(len, distinct), 1)) ** (1 / table.predictors)
-    lowest = 0.5 * share * min(np.divide(dense, ranges)) / 2
-    return tuple(2 * extent / method.kernel.fwhm for extent in ranges), _ladder(lowest)
+    ordered = np.sort(x[np.isfinite(x).all(axis=1)], axis=0)
+    widest, lowest = [], 1.0
+    for axis in ordered.T:
+        gaps = np.diff(axis)
+        if not gaps.any():
+            widest.append(1.0)
+            continue
+        # Where x is dense, the half maximum should enclose a few rows, or else one set of replicates.
+        extent, rows = float(axis[-1] - axis[0]), min(least_neighbors(method) // 2, len(axis) - 1)
+        crowded = np.quantile(axis[rows:] - axis[:-rows], 0.25) * (len(axis) / rows) ** (
+            1 - 1 / len(ordered.T)
+        )
+        lowest = min(lowest, max(crowded, 0.5 * np.median(gaps[gaps > 0])) / extent / 2)
+        widest.append(extent / method.kernel.fwhm * 2)
+    return tuple(widest), LADDER[np.searchsorted(LADDER, lowest * (1 - 1e-9)) :]

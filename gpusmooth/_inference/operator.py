@@ -1,4 +1,4 @@
-"""Statistics of the n × n operator L of a fit without robustness weights. Each has shape (g,)."""
+"""Statistics of the n × n operator L of a fit without robustness weights."""
 
 from dataclasses import replace
 from functools import reduce
@@ -6,14 +6,17 @@ from operator import add
 
 import numpy as np
 
-from .._backend.arrays import Array, argsort, beside, dot, pick, slices
+from .._backend.arrays import Array, argsort, beside, dot, namespace, pick, search, slices, to_host
 from .._core.engine import Exact, Job
+from .._core.line import line_windows
 from .._core.method import Method
 from .._core.sample import Sample, full_sample
 from .measure import Measurer, leverages, measured
 
-# Up to this many rows, the ratio behind δ₂ comes from L itself, and beyond from that of fewer rows.
-DENSE_ROWS, THINNED_ROWS = 3000, 1000
+# δ₂ comes from L itself up to this many rows or, if its band is no larger than that square, this many.
+DENSE_ROWS, BANDED_ROWS = 3000, 50_000
+# Beyond, it is scaled up from this many.
+THINNED_ROWS = 1000
 # Thinning leaves a window at least this many rows for each term, or all it had.
 ROWS_PER_TERM = 15
 CELLS_IN_CACHE = 2**18
@@ -24,7 +27,7 @@ def row_count(sample: Sample) -> Array:
 
 
 def traces(job: Job, exact: Exact) -> tuple[Array, Array, Array]:
-    """tr L, ΣL² and δ₁ = tr M, where M = (I − L)(I − L)ᵀ."""
+    """The (g,) tr L, ΣL² and δ₁ = tr M, where M = (I − L)(I − L)ᵀ."""
     sample, xp = job.sample, job.place.xp
     leverage, squares = xp.unstack(measured(job, exact, leverages), axis=-1)
     trace = xp.sum(leverage, axis=1) if sample.weights is None else dot(leverage, sample.weights)
@@ -32,17 +35,37 @@ def traces(job: Job, exact: Exact) -> tuple[Array, Array, Array]:
     return trace, enp, row_count(sample) - 2.0 * trace + enp
 
 
-def square_ratios(job: Job) -> Array:
-    """ΣA² / tr A, where A = I − M. It gives δ₂ = tr M² = n − 2·tr A + ΣA², and hardly depends on n."""
-    sample, cells = job.sample, job.sample.x[0].shape[1] ** 2
+def second_deltas(job: Job) -> Array:
+    """δ₂ = tr M², or NaN if L is too large; then ΣA² / tr A for A = I − M. The shape is (g, 2).
+
+    That ratio hardly depends on n, and gives δ₂ = n − 2·tr A + ΣA².
+    """
+    sample, xp, cells = job.sample, job.place.xp, job.sample.x[0].shape[1] ** 2
     step = 1 if sample.count.max() > DENSE_ROWS else job.place.batch(8 * 4 * cells, CELLS_IN_CACHE / cells)
-    parts = (sample.part(some) for some in slices(len(sample.count), step))
-    parts = (_thinned(part, job.method) if part.count.max() > DENSE_ROWS else part for part in parts)
-    return job.place.xp.concat([_square_ratio(replace(job, sample=part, at=part.x)) for part in parts])
+
+    def of(part: Sample) -> Array:
+        whole = _fits_in_memory(part, job.method)
+        part = part if whole else _thinned(part, job.method)
+        (first, second), rows = _deltas(replace(job, sample=part, at=part.x)), row_count(part)
+        return xp.stack(
+            [second if whole else second * xp.nan, (second + rows - 2.0 * first) / (rows - first)], axis=1
+        )
+
+    return xp.concat([of(sample.part(some)) for some in slices(len(sample.count), step)])
 
 
-def _square_ratio(job: Job) -> Array:
-    xp, blocks, rows = job.place.xp, Measurer(job).residual_bands(), row_count(job.sample)
+def _fits_in_memory(sample: Sample, method: Method) -> bool:
+    rows, x = int(sample.count.max()), sample.x[0]
+    if not DENSE_ROWS < rows <= BANDED_ROWS or method.predictors > 1:
+        return rows <= DENSE_ROWS
+    reach = line_windows(sample, x, method, at_rows=True).reach
+    return (
+        int(to_host(namespace(x).sum(search(x, x + reach, "right") - search(x, x - reach)))) <= DENSE_ROWS**2
+    )
+
+
+def _deltas(job: Job) -> tuple[Array, Array]:
+    xp, blocks = job.place.xp, Measurer(job).residual_bands()
 
     def squares(matrices: Array) -> Array:
         flat = xp.reshape(matrices, (matrices.shape[0], -1))
@@ -57,8 +80,7 @@ def _square_ratio(job: Job) -> Array:
                 left = block[..., low - band.start : high - band.start]
                 right = other[..., low - other_band.start : high - other_band.start]
                 second = second + (1.0 if other is block else 2.0) * squares(left @ right.mT)
-    first = reduce(add, (squares(block) for _, block in blocks))
-    return (second + rows - 2.0 * first) / (rows - first)
+    return reduce(add, (squares(block) for _, block in blocks)), second
 
 
 def _thinned(sample: Sample, method: Method) -> Sample:

@@ -12,6 +12,8 @@ from .._inputs.arrays import as_floats
 
 # A robustness cutoff below this share of the mean residual says nothing about the noise.
 COLLAPSED = 1e-4
+# The slope is about 0.75 for normal noise. On discrete data it can pass through 0, and blow up the scale.
+LEAST_SLOPE = 0.25
 
 
 class Standard(NamedTuple):
@@ -80,4 +82,4 @@ def _pseudo_values(sample: Sample, standard: Standard, fit: Array, robust: Array
     # The mean slope of the bisquare's influence function.
     slopes = xp.where(robust > 0, xp.sqrt(robust) * (1.0 - 5.0 * size * size), 0.0)
     slope = mean(sample, slopes)
-    return fit + robust * residuals / xp.where(collapsed, xp.nan, xp.where(slope > 0, slope, 1.0))
+    return fit + robust * residuals / xp.where(collapsed, xp.nan, xp.maximum(slope, LEAST_SLOPE))

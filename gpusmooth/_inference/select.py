@@ -12,7 +12,6 @@ from .._backend.arrays import Array, beside, to_host
 from .._core.engine import Exact, Fit, Job
 from .._core.method import Method
 from .._core.smoother import either
-from .._inputs.arrays import as_floats
 from .._inputs.table import Table
 from .._scatter.run import smooth_table
 from .._scatter.task import Task, Worker
@@ -24,56 +23,57 @@ CRITERIA = ("aicc", "gcv", "loo")
 MOST_CANDIDATES = 1000
 # A row that counts this nearly for all of its own fit has no neighbours to predict it.
 ALONE = 1 - 1e-8
+# Scores this close differ by rounding, as when ties in x make several spans one fit.
+TIE = 1e-9
 
 
 def log_scores(
-    table: Table, method: Method, spans: Array, share: float, criterion: str, device: str
+    table: Table, method: Method, spans: Array, least: int, share: float, criterion: str, device: str
 ) -> tuple[Array, Array]:
     """The (candidates, features) scores, as logarithms unless they are AICc, and each feature's rows.
 
-    Both are on the host. For a method with a bandwidth, `spans` are factors on it.
+    Both are on the host. A span below 1 that gives a feature fewer than `least` neighbours scores inf,
+    and an exact fit −inf. For a method with a bandwidth, `spans` are factors on it.
     """
-    task = Task(partial(_scorer, spans, criterion), len(spans) + 1, "plain", "leverages", fits=len(spans))
+    task = Task(partial(_scorer, spans, least, criterion), len(spans) + 1, "plain", "leverages", len(spans))
     exact = replace(method, interpolate=False)
     found = to_host(smooth_table(table, exact, np.ones(table.y.count), share, device, task, plain=True))
-    found = np.moveaxis(as_floats(found), table.axis, 0).reshape(len(spans) + 1, table.y.count)
-    return found[:-1], found[-1]
+    found = np.moveaxis(found, table.axis, 0).reshape(len(spans) + 1, table.y.count)
+    return np.where(np.isnan(found[:-1]), np.inf, found[:-1]), found[-1]
 
 
 def best(scores: Array, rows: Array, pooled: bool) -> Array:
     """For each feature, the position of its best among ascending candidates. The widest wins a tie."""
-    scores = np.where(np.isnan(scores), np.inf, scores)
     if pooled:
         scores = np.broadcast_to(pooled_scores(scores, rows)[:, None], scores.shape)
-    return len(scores) - 1 - np.argmin(scores[::-1], axis=0)
+    return len(scores) - 1 - np.argmax(scores[::-1] <= scores.min(axis=0) + TIE, axis=0)
 
 
 def pooled_scores(scores: Array, rows: Array) -> Array:
     """The weighted mean of logarithms, in which units cancel, over the features that suit every candidate.
 
-    A candidate that most features cannot use is ruled out, so that it does not take away their say.
+    A feature that is fitted exactly has no say. A candidate that most of the data cannot use is ruled
+    out, so that it does not take theirs away.
     """
     usable = np.isfinite(scores)
-    scored = usable.any(axis=0)
-    allowed = 2 * usable.sum(axis=1) > scored.sum()
-    voters = usable[allowed].all(axis=0) & scored
-    if not voters.any():
+    rows = rows * (usable.any(axis=0) & (scores > -np.inf).all(axis=0))
+    allowed = 2 * (usable @ rows) > rows.sum()
+    rows = rows * usable[allowed].all(axis=0)
+    if not rows.any():
         return np.full(len(scores), np.inf)
-    return np.where(
-        allowed, np.where(usable, scores, 0.0)[:, voters] @ rows[voters] / rows[voters].sum(), np.inf
-    )
+    return np.where(allowed, np.where(usable, scores, 0.0) @ rows / rows.sum(), np.inf)
 
 
-def _scorer(spans: Array, criterion: str, job: Job, exact: Exact) -> Worker:
+def _scorer(spans: Array, least: int, criterion: str, job: Job, exact: Exact) -> Worker:
     xp, sample = job.place.xp, job.sample
     job = replace(job, diagnostic="leverage", room=job.room / len(spans))
     rows = row_count(sample)[:, None, None]
-    candidates = [_Candidate(job, exact, span, criterion) for span in spans.tolist()]
+    candidates = [_Candidate(job, exact, span, least, criterion) for span in spans.tolist()]
 
     def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
         standard = standardised(y, precision)
-        # Below rounding, residuals would choose at random. With this floor the smoothest fit wins.
-        floor = standard.rounding(sample) ** 2 + sys.float_info.min
+        # Residuals below our own rounding would choose at random. That of float32 data is just noise.
+        floor = standard._replace(precision=sys.float_info.epsilon / 4).rounding(sample) ** 2
         units = 2.0 * xp.log(standard.unit)
         units = units if sample.heaviest is None else units + xp.log(sample.heaviest)[..., None]
         scores, doubtful = [], None
@@ -88,13 +88,12 @@ def _scorer(spans: Array, criterion: str, job: Job, exact: Exact) -> Worker:
 
 
 class _Candidate:
-    def __init__(self, job: Job, exact: Exact, span: float, criterion: str) -> None:
+    def __init__(self, job: Job, exact: Exact, span: float, least: int, criterion: str) -> None:
         method, count, self._criterion = job.method, job.sample.count, criterion
         spans = np.full(len(count), span)
         sample = replace(job.sample, span=spans, neighbors=method.neighbor_counts(count, spans))
         self.smoother = at_rows(replace(job, sample=sample), exact)
-        # A window with the fewest rows that work all but interpolates them.
-        narrow = method.adaptive & (sample.neighbors <= method.fewest_neighbors) & (sample.neighbors < count)
+        narrow = (method.adaptive and span < 1) & (method.wanted_neighbors(count, spans) < least)
         self._penalty = beside(np.where(narrow, math.inf, 0.0)[:, None, None], sample.x[0])
         diagnoses = self.smoother.at_rows.diagnoses
         self._leverage = None if diagnoses else measured(self.smoother.job, exact, leverages)
@@ -107,11 +106,11 @@ class _Candidate:
         if self._criterion == "loo":
             inflation = xp.where(leverage < ALONE, 1.0 / (1.0 - leverage) ** 2, 0.0)
             weights = inflation if weights is None else inflation * weights
-            floor = floor / (1.0 - trace / rows) ** 2
             penalty = xp.where(xp.any(leverage >= ALONE, axis=1)[:, None, None], xp.inf, self._penalty)
         elif self._criterion == "gcv":
             penalty = xp.where(trace < ALONE * rows, -2.0 * xp.log1p(-trace / rows), xp.inf) + self._penalty
         else:
             spare = rows - trace - 2.0
             penalty = xp.where(spare > 1 - ALONE, 1.0 + 2.0 * (trace + 1.0) / spare, xp.inf) + self._penalty
-        return xp.log(xp.maximum(weighted_sum(squares.values, weights) / rows, floor)) + penalty
+        error = weighted_sum(squares.values, weights) / rows
+        return xp.where(error <= floor, -xp.inf, xp.log(error)) + penalty

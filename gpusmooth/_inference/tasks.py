@@ -9,7 +9,7 @@ from .._core.smoother import Smoother, centre_of, either, prepared
 from .._inputs.arrays import as_floats
 from .._scatter.task import Task, Worker
 from .measure import dropped_terms, measured, variances
-from .operator import row_count, square_ratios, traces
+from .operator import row_count, second_deltas, traces
 from .residuals import at_rows, squared_residuals, standardised, weighted_sum
 
 # A δ₁ below this share of n is rounding: the fit passes through every row.
@@ -95,11 +95,11 @@ def _statistics(job: Job, exact: Exact) -> Worker:
     return work
 
 
-def _square_ratios(job: Job, exact: Exact) -> Worker:
-    ratios = square_ratios(prepared(replace(job, at=job.sample.x))[0])
+def _second_deltas(job: Job, exact: Exact) -> Worker:
+    found = second_deltas(prepared(replace(job, at=job.sample.x))[0])
 
     def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        return Fit(_for_each_column(ratios[:, None, None], y))
+        return Fit(_for_each_column(found[..., None], y))
 
     return work
 
@@ -144,10 +144,10 @@ def _status(job: Job, exact: Exact) -> Worker:
 
 RESIDUALS = Task(_residuals, "rows")
 ROBUST_WEIGHTS = Task(_robust_weights, "rows")
-SLOPES = Task(_slopes)
+SLOPES = Task(_slopes, double=True)
 STATISTICS = Task(_statistics, 5, "plain", "measures")  # numbered as below
-SQUARE_RATIOS = Task(_square_ratios, 1, "plain", "tiles")
-OPERATOR_NORMS = Task(_operator_norms, "targets", "robust", "measures")  # √(Σ l²/w)
+SECOND_DELTAS = Task(_second_deltas, 2, "plain", "tiles")
+OPERATOR_NORMS = Task(_operator_norms, "targets", "robust", "measures", double=True)  # √(Σ l²/w)
 STATUS = Task(_status, 1, "robust", "measures")
 
 TRACE, ENP, DELTA, ROWS, SCALE = range(5)

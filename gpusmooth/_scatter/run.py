@@ -47,7 +47,11 @@ def smooth_table(
     if task.output != "targets" and table.at is not None:
         table = copy(table)
         table.at, table.own_targets, table.targets = None, False, table.y.rows
-    rows, single = (task.output, False) if isinstance(task.output, int) else (table.targets, table.single)
+    rows, single = (
+        (task.output, False)
+        if isinstance(task.output, int)
+        else (table.targets, table.single and not task.double)
+    )
 
     def seconds(on_host: bool) -> float:
         work = Work(method, table.y.rows, table.targets, share, on_host, not on_host, task)

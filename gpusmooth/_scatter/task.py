@@ -26,6 +26,7 @@ class Task:
     # fits and "measures" in a few sweeps, but "tiles" are array code whatever the engine.
     needs: Literal["leverages", "measures", "tiles"] | None = None
     fits: int = 1
+    double: bool = False  # whether the output is still to be scaled, and so is float64 whatever y is
 
     def can_share(self, method: Method, own_weights: bool) -> bool:
         if self.operator == "unused":

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from .._containers.labels import labels_of
+from .._inference.select import best as best_of
 from .._inference.select import pooled_scores
 from .._select import BandwidthSelection, SpanSelection
 from ._features import find, numbers, require
@@ -49,8 +50,8 @@ def scores(
     ax = ax or plt.subplots(figsize=(6.5, 4), layout="constrained")[1]
     if feature is None and values.shape[1] != 1:
         with np.errstate(all="ignore"):
-            values = np.where(np.isnan(values), np.inf, values if criterion == "aicc" else np.log(values))
-            values = values - values.min(axis=0)
+            values = values if criterion == "aicc" else np.log(values)
+            values = np.nan_to_num(values - values.min(axis=0), nan=np.inf, posinf=np.inf)
         ax.plot(tried, values[:, :: -(-values.shape[1] // MOST_LINES) or 1], color="0.8", linewidth=0.7)
         line, label = pooled_scores(values, np.ones(values.shape[1])), "mean of all features"
         score = f"{score if criterion == 'aicc' else 'log ' + score} above each feature's best"
@@ -59,7 +60,7 @@ def scores(
         line = values[:, number]
     ax.plot(tried, line, "o-", color="C0", markersize=4)
     if np.isfinite(line).any():
-        best = np.nanargmin(line)
+        (best,) = best_of(line[:, None], np.ones(1), pooled=False)
         ax.plot(tried[best], line[best], "o", color="C3", markersize=8, label=f"best: {tried[best]:.3g}")
         ax.legend()
     ax.set(xscale="log", xlabel=name, ylabel=score)
