@@ -13,6 +13,7 @@ import pytest
 
 from gpusmooth._backend.arrays import to_host
 from gpusmooth._backend.device import why_no_gpu
+from gpusmooth._core.covered import CoveredEngine
 from gpusmooth._core.running import RunningEngine
 from gpusmooth._core.tiled import TiledEngine
 from gpusmooth._scatter import choose
@@ -21,6 +22,7 @@ ENGINES = {
     "shared": TiledEngine,
     "tiled": TiledEngine,
     "running": RunningEngine,
+    "covered": CoveredEngine,
     "compiled": choose.compiled_engine,
 }
 

@@ -10,6 +10,7 @@ from conftest import forced
 from numpy.testing import assert_allclose
 
 import gpusmooth as gs
+from gpusmooth._core import covered
 from gpusmooth._core.running import RunningEngine
 from gpusmooth._core.tiled import TiledEngine
 from gpusmooth._scatter import choose, run
@@ -44,7 +45,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("name", ["running", "compiled"])
+@pytest.mark.parametrize("name", ["running", "covered", "compiled"])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
     ("degree", "kernel"), [(1, "tricube"), (2, "tricube"), (1, "epanechnikov"), (0, "uniform")]
@@ -60,7 +61,7 @@ def test_running_sums_on_long_series(name, shape, degree, kernel):
     assert_allclose(fit[rows], reference.loess(x, y, at=x[rows], **options), rtol=0, atol=1e-9 * np.ptp(y))
 
 
-@pytest.mark.parametrize("name", ["running", "compiled"])
+@pytest.mark.parametrize("name", ["running", "covered", "compiled"])
 def test_running_sums_with_robustness_gaps_and_fixed_windows(name):
     rng = np.random.default_rng(4)
     x = rng.uniform(size=2500)
@@ -166,3 +167,7 @@ def test_clustered_or_gaussian_series_are_fitted_on_a_digest(
             gs.loess(x, y, **options)[rows] if iterations else reference.loess(x, y, at=x[rows], **options)
         )
     assert_allclose(fit[rows], expected, rtol=0, atol=1e-9)
+    with gs.config(compiled=False):
+        monkeypatch.setattr(covered, "digest", lambda *rows: digests.append(2) or digest(*rows))
+        assert_allclose(gs.loess(x, y, **options)[rows], expected, rtol=0, atol=1e-9)
+    assert 2 in digests

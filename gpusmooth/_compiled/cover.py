@@ -3,16 +3,19 @@
 import math
 from typing import Any
 
-from .digest import CENTRE, FILLED, LEAF, OFFSETS, RADIUS, STAND_INS, SUMMARY, VALUES, WEIGHTS
+from .._core.digest import (
+    CENTRE,
+    FILLED,
+    LEAF,
+    OFFSETS,
+    RADIUS,
+    STAND_INS,
+    SUMMARY,
+    VALUES,
+    WEIGHTS,
+    is_smooth,
+)
 from .window import GAUSSIAN, UNSIGNED, fit_target
-
-
-def is_smooth(distance: Any, radius: Any, nearest: Any, scale: Any, reach: Any) -> Any:
-    """Whether the kernel is a polynomial over a run, to rounding, and varies there by a modest factor."""
-    if GAUSSIAN:
-        return distance + radius <= reach and radius * scale * (3.0 + nearest * scale) <= 1.0
-    # These kernels have a kink at the target and fall to 0 at the rim.
-    return distance >= radius and distance + 3.0 * radius <= reach
 
 
 def largest_run(
@@ -29,7 +32,7 @@ def largest_run(
     while (row & ((LEAF << level) - 1)) == 0 and row + (LEAF << level) <= high:
         run = first + (row >> level) // LEAF
         summary = runs[run][SUMMARY]
-        if not is_smooth(abs(summary[CENTRE] - at), summary[RADIUS], nearest, scale, reach):
+        if not is_smooth(GAUSSIAN, abs(summary[CENTRE] - at), summary[RADIUS], nearest, scale, reach):
             break
         if summary[FILLED]:
             found = run

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._backend.arrays import Array, slices
+from .._core.digest import digest
 from .._core.engine import Fit, Job
 from .._core.running import RUNNING_ROWS
 from .cpu import loops
-from .digest import digest
 from .specialise import Variant
 from .sweep import SCRATCH_WIDTH
 

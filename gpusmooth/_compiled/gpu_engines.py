@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 
 from .._backend.arrays import ALL, Array, beside, empty, matmul_into, pick, to_host
+from .._core.digest import digest
 from .._core.engine import Fit, Job
 from .._core.line import line_tiles, line_windows
 from .._core.tile import Tile, TileSize, stack
 from .._core.tiled import DEVICE_TARGETS
 from . import kernels
-from .digest import digest
 from .gpu import launch
 from .specialise import Variant
 

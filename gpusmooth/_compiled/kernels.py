@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from .._core.digest import CENTRE, OFFSETS, STAND_INS, SUMMARY, VALUES, WEIGHTS
 from .cover import largest_run
-from .digest import CENTRE, OFFSETS, STAND_INS, SUMMARY, VALUES, WEIGHTS
 from .window import (
     ADAPTIVE,
     WEIGHTED,

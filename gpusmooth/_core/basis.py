@@ -64,7 +64,7 @@ def orthonormal_basis(
 
     at_rows, at_target, unit = [], [], xp.ones_like(blur)
     for offset in offsets if degree else ():
-        offset = xp.where(weights > 0, offset, 0.0)
+        offset = xp.where(xp.abs(weights) > 0, offset, 0.0)  # those of stand-ins may be negative
         extent = xp.max(xp.abs(offset), axis=-1, keepdims=True)
         offset = offset / xp.where(extent > 0, extent, 1.0)
         centre = mean(offset)

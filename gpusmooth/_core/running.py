@@ -6,14 +6,14 @@ outward from the group, so that a value outside a window never enters that windo
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._backend.arrays import Array, slices
 from .basis import readouts
-from .engine import Fit, Job
+from .covered import COVERED_ROWS, CoveredEngine, refit
+from .engine import Exact, Fit, Job
 from .kernels import Kernel
 from .line import line_windows
 from .solve import Factors, least_pivot, pairs
@@ -25,6 +25,8 @@ GROUP_WIDTH = 0.4
 FEWEST_TARGETS = 32
 # From this many rows in a window, compiled running sums beat compiled direct sums.
 RUNNING_ROWS = 500
+# A digest costs as much as this many pairs for each row.
+DIGEST_COST = 30
 
 
 def taylor_table(kernel: Kernel) -> Array:
@@ -65,9 +67,7 @@ class RunningEngine:
 
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
         job, sample = self._job, self._job.sample
-        weights = np.broadcast_to(1.0 if sample.weights is None else sample.weights, sample.x[0].shape)
-        if robust is not None:
-            weights = weights * robust[..., 0]
+        weights = sample.times(robust)
         outputs = np.empty((1 + job.slopes, *job.at[0].shape))
         sound = np.zeros(job.at[0].shape, bool)
 
@@ -75,15 +75,10 @@ class RunningEngine:
             outputs[(slice(None), *group)], sound[group] = self._fit_group(group, y[..., 0], weights)
 
         job.place.map(fit_group, self._groups)
-        for feature in np.flatnonzero(~sound.all(axis=1)):
-            # Windows whose weight sits at their rim cancel badly, and are summed directly.
-            one, doubtful = slice(feature, feature + 1), ~sound[feature]
-            at, repeats = np.unique(job.at[0][feature, doubtful], return_inverse=True)
-            direct = TiledEngine(replace(job, sample=sample.part(one, trim=False), at=(at[None],), passes=1))
-            refit = direct.fit(y[one], None, None if robust is None else robust[one])
-            redone: list[Array] = [refit.values, refit.slopes]
-            for output, values in zip(outputs, redone, strict=False):
-                output[feature, doubtful] = values[0, repeats, 0]
+        # Windows whose weight sits at their rim cancel badly. A few are summed directly, and many covered.
+        direct_pairs = np.count_nonzero(~sound) * max(job.share * y.shape[1] - COVERED_ROWS, 0)
+        exact: Exact = CoveredEngine if direct_pairs > DIGEST_COST * y.size else TiledEngine
+        refit(exact, job, y, robust, outputs, ~sound)
         return Fit(*outputs[..., None])
 
     def _fit_group(self, group: tuple[int, slice], y: Array, weights: Array) -> tuple[list[Array], Array]:

@@ -43,6 +43,11 @@ class Sample:
         """For one predictor, the (g,) bandwidths or, if those adapt, their stretch."""
         return self.stretch(method) * (1.0 if method.bandwidth is None else method.bandwidth[0])
 
+    def times(self, robust: Array | None) -> Array:
+        """On the host, the (g, n) weights times (g, n, 1) `robust` ones."""
+        weights = np.broadcast_to(1.0 if self.weights is None else self.weights, self.x[0].shape)
+        return weights if robust is None else weights * robust[..., 0]
+
     def part(self, some: slice, trim: bool = True) -> "Sample":
         """Some of the geometries and, if `trim`, no padding that all of them have."""
         rows = slice(int(self.count[some].max()) if trim else self.x[0].shape[1])

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from .._config import settings
+from .._core.covered import COVERED_ROWS, CoveredEngine
 from .._core.engine import Engine, Exact, Job
 from .._core.method import Method
 from .._core.running import RUNNING_ROWS, RunningEngine
@@ -129,6 +130,8 @@ class Work:
             sparse = max(1.0, self.rows * (1 + method.iterations) / max(self.fits, 1))
             if method.kernel.compact:
                 per_fit[RunningEngine] = (500 + 4e6 / (window + 1)) * sparse
+            else:
+                per_fit[CoveredEngine] = 3 * COVERED_ROWS + 100 * sparse
             compiled = settings.get().compiled
             by_arrays = self.fits * min(per_fit.values()) + self.measuring()
             small = 1e-9 * features * by_arrays < SMALL_JOB_SECONDS

@@ -6,10 +6,12 @@ polynomial of degree at most 13, exactly or to rounding. So a window can be cove
 dozen runs from a binary tree, and fitted on their stand-ins.
 """
 
+from typing import Any
+
 import numpy as np
 
 from .._backend.arrays import Array, beside, dot, namespace, slices
-from .._core.solve import PIVOT_SHARE, Factors, pairs
+from .solve import PIVOT_SHARE, Factors, pairs
 
 LEAF = 64
 STAND_INS = 14
@@ -26,13 +28,25 @@ SUMMARY, OFFSETS, VALUES, WEIGHTS = range(4)
 CENTRE, RADIUS, FILLED = range(3)
 
 
+def is_smooth(gaussian: Any, distance: Any, radius: Any, nearest: Any, scale: Any, reach: Any) -> Any:
+    """Whether the kernel is a polynomial over a run, to rounding, and varies there by a modest factor."""
+    if gaussian:
+        return (distance + radius <= reach) & (radius * scale * (3.0 + nearest * scale) <= 1.0)
+    # These kernels have a kink at the target and fall to 0 at the rim.
+    return (distance >= radius) & (distance + 3.0 * radius <= reach)
+
+
+def run_counts(rows: int) -> list[int]:
+    return [rows // (LEAF << level) for level in range((rows // LEAF).bit_length())]
+
+
 def digest(x: Array, y: Array, w: Array) -> Array:
-    """Digest (g, n) sorted rows of NumPy or CuPy, at least LEAF each, into (g, runs, 4, STAND_INS).
+    """Digest (g, n) sorted rows of NumPy or CuPy into (g, runs, 4, STAND_INS).
 
     The entries follow level after level, and those of level k have LEAF·2ᵏ rows.
     """
     xp, (groups, rows) = namespace(y), y.shape
-    counts = [rows // (LEAF << level) for level in range((rows // LEAF).bit_length())]
+    counts = run_counts(rows)
     entries, first = xp.zeros((groups, sum(counts), 4, STAND_INS)), 0
     points, to_points = beside(POINTS, y), beside(_TO_POINTS, y)
     for level, count in enumerate(counts):
