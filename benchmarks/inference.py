@@ -62,7 +62,7 @@ def bands():
         print(f"| {label} | {duration(seconds)} | {duration(peer)} | {peer / seconds:.1f}× |", flush=True)
     for rows in (100_000, 1_000_000):
         call = partial(band, *table(rows))
-        _, seconds = timed(call, 0, 1)
+        _, seconds = timed(call, 0, 2)
         tracemalloc.start()
         call()
         peak = tracemalloc.get_traced_memory()[1] / 2**20
