@@ -1,6 +1,7 @@
 """The `xp` fixture runs a test on every array library, and `engine` on every engine."""
 
 import os
+import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,6 +107,21 @@ def engine(request):
     device, name = request.param.split("-")
     with forced(name):
         yield library(device)
+
+
+@pytest.fixture
+def copied(monkeypatch):
+    """The size of each array that the package copies from a device, and so waits for."""
+    sizes = []
+
+    def counted(array):
+        sizes.extend([] if isinstance(array, np.ndarray | np.generic) else [array.size])
+        return to_host(array)
+
+    for path, module in list(sys.modules.items()):
+        if path.startswith("gpusmooth") and vars(module).get("to_host") is to_host:
+            monkeypatch.setattr(module, "to_host", counted)
+    return sizes
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The batch corrections on a device that is not the host: waits, and tables that are sent there."""
 
-import sys
 from contextlib import contextmanager
 from functools import partial
 
@@ -11,7 +10,7 @@ from drift_tables import simulate
 from numpy.testing import assert_allclose
 
 import gpusmooth as gs
-from gpusmooth._backend import arrays
+from gpusmooth._backend.arrays import to_host
 from gpusmooth._backend.place import Place
 from gpusmooth._config import settings
 
@@ -26,20 +25,12 @@ CALLS = {
 pytestmark = [pytest.mark.parametrize("far", ["strict", "cupy"]), pytest.mark.parametrize("name", CALLS)]
 
 
-def test_waits_are_few_and_small_however_many_blocks(monkeypatch, far, name):
-    (y, call), far, sizes, to_host = CALLS[name], library(far), [], arrays.to_host
-
-    def counted(array):
-        sizes.extend([] if isinstance(array, np.ndarray | np.generic) else [array.size])
-        return to_host(array)
-
-    for path, module in list(sys.modules.items()):
-        if path.startswith("gpusmooth") and vars(module).get("to_host") is to_host:
-            monkeypatch.setattr(module, "to_host", counted)
+def test_waits_are_few_and_small_however_many_blocks(copied, far, name):
+    (y, call), far = CALLS[name], library(far)
     with gs.config(memory=2**20):
         result = call(far.asarray(y))
-    assert 1 <= len(sizes) <= 4
-    assert max(sizes) <= y.shape[1]
+    assert 1 <= len(copied) <= 4
+    assert max(copied) <= y.shape[1]
     assert_allclose(to_host(result), call(y), rtol=1e-9)
 
 

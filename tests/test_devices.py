@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpusmooth as gs
 from gpusmooth._backend import arrays, cuda, device, stream
+from gpusmooth._backend.arrays import to_host
 from gpusmooth._core.tiled import TiledEngine
 from gpusmooth._grid.axis import AxisFilter
 
@@ -143,16 +144,7 @@ def count_calls(monkeypatch, owner, name):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_waits_do_not_multiply_with_tiles(monkeypatch, far, name):
-    copied, to_host = [], arrays.to_host
-
-    def counted(array):
-        copied.extend([] if isinstance(array, np.ndarray | np.generic) else [array.size])
-        return to_host(array)
-
-    for path, module in list(sys.modules.items()):
-        if path.startswith("gpusmooth") and vars(module).get("to_host") is to_host:
-            monkeypatch.setattr(module, "to_host", counted)
+def test_waits_do_not_multiply_with_tiles(monkeypatch, copied, far, name):
     steps = count_calls(monkeypatch, *((AxisFilter, "__call__") if "grid" in name else (device.Place, "map")))
     tiles, waits, counts = count_calls(monkeypatch, TiledEngine, "_weigh"), [], []
     for memory in (2**30, 2**20):
@@ -212,7 +204,7 @@ def test_out_of_memory_means_smaller_blocks_then_an_error(monkeypatch, far, name
             call()
         refused.clear()
         monkeypatch.setattr(module, partial(scarce, 30_000))
-        result = arrays.to_host(call())
+        result = to_host(call())
     assert refused
     monkeypatch.undo()
     assert_as_on_the_cpu(name, result)

@@ -14,7 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpusmooth as gs
 from gpusmooth._backend import blas, cuda
-from gpusmooth._compiled import gpu, gpu_engines, kernels
+from gpusmooth._compiled import gpu, gpu_engines
+from gpusmooth._compiled.middles import EVERY_LANE, select_middles
 from gpusmooth._compiled.specialise import specialise
 from gpusmooth._core import robustness
 from gpusmooth._scatter import choose
@@ -129,11 +130,11 @@ def test_medians_as_python():
 
 def test_the_launcher_enforces_dtype_and_contiguity(launches):
     keys, middles = np.arange(12, dtype=np.int32).reshape(4, 3).T, np.empty((2, 3), np.int64)
-    gpu.launch(kernels.select_middles, gpu.ANY_VARIANT, 3, 32, keys, np.array([4.0]), middles)
+    gpu.launch(select_middles, gpu.ANY_VARIANT, 3, 32, keys, np.array([4.0]), middles)
     assert middles.tolist() == [[3, 4, 5], [6, 7, 8]]
     assert {dtype for dtype, _ in launches.pop()[-1]} == {np.dtype(np.int64)}
     with pytest.raises(ValueError, match="middles must be contiguous"):
-        gpu.launch(kernels.select_middles, gpu.ANY_VARIANT, 3, 32, keys, np.array([4]), middles[::-1])
+        gpu.launch(select_middles, gpu.ANY_VARIANT, 3, 32, keys, np.array([4]), middles[::-1])
 
 
 def compile_loop(variant, name, kinds):
@@ -196,7 +197,7 @@ def for_an_h100(function, *arguments):
 @pytest.mark.usefixtures("digests")
 def test_every_kernel_compiles_for_both_precisions(monkeypatch, launches, function, options):
     cupy = pytest.importorskip("cupy")
-    monkeypatch.setattr(cupy._core, "_full_mask", lambda: kernels.EVERY_LANE)  # it would ask the driver
+    monkeypatch.setattr(cupy._core, "_full_mask", lambda: EVERY_LANE)  # it would ask the driver
     rows = 80 if "at" in options else 12  # enough for a digest
     y = np.random.default_rng(1).normal(size=(rows, 2))
     for shared in (False, True):

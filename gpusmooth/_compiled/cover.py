@@ -15,7 +15,8 @@ from .._core.digest import (
     WEIGHTS,
     is_smooth,
 )
-from .window import GAUSSIAN, UNSIGNED, fit_target
+from .target import fit_target
+from .window import GAUSSIAN, UNSIGNED
 
 
 def largest_run(

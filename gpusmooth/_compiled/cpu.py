@@ -12,7 +12,7 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from . import cover, sweep, walk, window
+from . import cover, sweep, target, walk, window
 from .specialise import Variant, specialise
 
 ENTRY_POINTS = {"fit_features", "fit_covered"}
@@ -57,7 +57,7 @@ def loops(variant: Variant) -> dict[str, Any]:
             dispatcher.enable_caching()
         return dispatcher
 
-    modules = (window, sweep, cover, walk)
+    modules = (window, target, sweep, cover, walk)
     return specialise(
         variant, modules, jit, math.hypot, UNSIGNED=np.uint64, NEW_LANES=intrinsic(_stack_lanes)
     )

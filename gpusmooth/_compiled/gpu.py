@@ -9,10 +9,10 @@ import numpy as np
 
 from .._backend.arrays import Array, beside, contiguous, empty, namespace
 from .._core.kernels import KERNELS
-from . import cover, kernels, window
+from . import cover, kernels, middles, target, window
 from .specialise import Variant, specialise
 
-MODULES = (window, cover, kernels)
+MODULES = (window, target, cover, kernels, middles)
 CASTS = {"UNSIGNED": np.int64}
 ROWS_PER_THREAD = 16
 # For kernels that do not depend on the method.
@@ -51,8 +51,8 @@ def medians(sizes: Array, count: Array) -> Array:
     """The median of the first `count` in each row of float64 `sizes`, none negative. CuPy's would sort."""
     # Such floats have the order of their bits.
     keys = contiguous(sizes).view(np.int64)
-    middles = empty((2, len(keys)), keys)
+    found = empty((2, len(keys)), keys)
     warps = min(max(keys.shape[1] // (kernels.WARP * ROWS_PER_THREAD), 1), kernels.WARP)
-    launch(kernels.select_middles, ANY_VARIANT, len(keys), kernels.WARP * warps, keys, count, middles)
-    lower, upper = middles.view(np.float64)
+    launch(middles.select_middles, ANY_VARIANT, len(keys), kernels.WARP * warps, keys, count, found)
+    lower, upper = found.view(np.float64)
     return 0.5 * (lower + upper)

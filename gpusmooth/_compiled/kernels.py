@@ -1,4 +1,4 @@
-"""The GPU's kernels, in the Python that CuPy's JIT accepts. `gpu.launch` enforces their annotations."""
+"""The GPU's way through the windows, a thread for each. `gpu.launch` enforces their annotations."""
 
 import math
 from typing import Annotated, Any
@@ -7,14 +7,12 @@ import numpy as np
 
 from .._core.digest import CENTRE, OFFSETS, STAND_INS, SUMMARY, VALUES, WEIGHTS
 from .cover import largest_run
+from .target import fit_carefully, fit_target, influence
 from .window import (
     ADAPTIVE,
     WEIGHTED,
     WINDOW,
     band,
-    fit_carefully,
-    fit_target,
-    influence,
     kernel_weight,
     locate,
     moments,
@@ -29,8 +27,6 @@ Integers = Annotated[Any, np.int64]
 Output = Any  # contiguous, as the caller made it
 
 WARP = 32
-EVERY_LANE = 0xFFFFFFFF
-LARGEST = 2**63 - 1
 
 
 def bisect(x: Any, rows: Any, step: Any, value: Any) -> Any:
@@ -134,60 +130,3 @@ def write_operators(
         matrix[j][i] = weight * influence(
             position, fit[2], fit[3], fit[4], fit[5], fit[6], fit[7], fit[8], fit[9], fit[10]
         )
-
-
-def split(keys: Any, count: Any, pivot: Any, shared: Any) -> Any:
-    """With all threads of a block: how many keys are at most `pivot`, their largest, and the next."""
-    thread = np.int64(JIT.threadIdx.x)
-    threads = np.int64(JIT.blockDim.x)
-    below = 0
-    under = 0
-    over = LARGEST
-    for row in range(thread, count, JIT.blockDim.x):
-        key = keys[row]
-        if key <= pivot:
-            below += 1
-            under = max(under, key)
-        else:
-            over = min(over, key)
-    distance = WARP >> 1 if threads > 1 else 0
-    while distance > 0:
-        below += JIT.shfl_xor_sync(EVERY_LANE, below, distance, width=WARP)
-        under = max(under, JIT.shfl_xor_sync(EVERY_LANE, under, distance, width=WARP))
-        over = min(over, JIT.shfl_xor_sync(EVERY_LANE, over, distance, width=WARP))
-        distance >>= 1
-    if threads > WARP:
-        warp = thread >> 5
-        shared[warp] = below
-        shared[WARP + warp] = under
-        shared[2 * WARP + warp] = over
-        JIT.syncthreads()
-        below = 0
-        for other in range(threads >> 5):
-            below += shared[other]
-            under = max(under, shared[WARP + other])
-            over = min(over, shared[2 * WARP + other])
-        JIT.syncthreads()
-    return below, under, over
-
-
-def select_middles(keys: Integers, count: Integers, middles: Output) -> Any:
-    """One block for each row of `keys`: the two middle values of its first `count`, none negative.
-
-    Each round halves the range that holds the lower one, and shrinks it to the keys inside.
-    """
-    shared = JIT.shared_memory(np.int64, 3 * WARP)
-    f = np.int64(JIT.blockIdx.x)
-    rows = count[min(f, len(count) - 1)]
-    low = 0
-    high = LARGEST
-    while low < high:
-        below, under, over = split(keys[f], rows, low + ((high - low) >> 1), shared)
-        if 2 * below >= rows:
-            high = under
-        else:
-            low = over
-    below, under, over = split(keys[f], rows, low, shared)
-    if JIT.threadIdx.x == 0:
-        middles[0][f] = low
-        middles[1][f] = low if 2 * below > rows else over

@@ -5,6 +5,7 @@ from typing import Any
 
 from .cover import fit_stand_ins
 from .sweep import fit_running
+from .target import fit_target
 from .window import (
     DEGREE,
     SQUARES,
@@ -12,7 +13,6 @@ from .window import (
     WEIGHTED,
     WINDOW,
     band,
-    fit_target,
     kernel_weight,
     locate,
     solve_direct,
