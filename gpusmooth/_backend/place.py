@@ -81,7 +81,7 @@ class Place:
             with progress.share(share / len(items)):
                 return work(item)
 
-        return map_threads(step, items, self.threads)
+        return map_threads(step if progress.is_watched() else work, items, self.threads)
 
     def run(self, job: Callable[["Place"], Result]) -> Result:
         """Run a whole job, and start it again in smaller blocks whenever a device runs out of memory."""

@@ -54,6 +54,10 @@ def watched() -> AbstractContextManager[None]:
     return _whole() if wanted and _step.get() is None else _UNWATCHED
 
 
+def is_watched() -> bool:
+    return _step.get() is not None
+
+
 def share(fraction: float) -> AbstractContextManager[None]:
     """Around a step that is this `fraction` of the one it is in."""
     outer = _step.get()

@@ -53,12 +53,13 @@ class Layout:
 
     def _shared_points(self, columns: Columns) -> Arranged:
         place = self.place
-        where = Place(np, "cpu", place.memory) if columns.rows <= FEW_POINTS else place
+        where = Place(np, "cpu", place.memory) if not place.on_host and columns.rows <= FEW_POINTS else place
         block = columns.read(slice(0, columns.count), where)
-        points, *rest = arrange(tuple(contiguous(block[..., i]) for i in range(columns.count)))
-        return Arranged(
-            tuple(map(place.put, points)), *(part if part is None else place.put(part) for part in rest)
-        )
+        arranged = arrange(tuple(contiguous(block[..., i]) for i in range(columns.count)))
+        if where is place:
+            return arranged
+        order, known = (None if part is None else place.put(part) for part in arranged[1:])
+        return Arranged(tuple(map(place.put, arranged.points)), order, known)
 
     def points(self, features: Index) -> tuple[Arranged, Arranged]:
         """The rows and the targets of `features`; the same object if there is no `at`."""
