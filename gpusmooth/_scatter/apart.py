@@ -6,7 +6,7 @@ from .._backend.arrays import Array, Index, pick
 from .._core.engine import Job
 from .._core.tiled import TiledEngine
 from .._inputs.arrays import as_floats
-from .choose import Work
+from .choose import LOOPS, Work
 from .layout import CELLS_IN_CACHE, Layout, blocks_of
 
 
@@ -30,9 +30,12 @@ def smooth_apart(layout: Layout, work: Work, features: Array, count: Array) -> N
         y = y if kept is None else pick(y, kept)
         layout.write(block, smoother(y[..., None], None, layout.precision).values, targets, kept)
 
-    size = place.batch(
-        2 * 8 * (24 + 4 * method.predictors + 6 * (work.task.fits - 1)) * longest, CELLS_IN_CACHE / longest
-    )
+    cells = CELLS_IN_CACHE
+    if choice.engine in LOOPS:
+        # The loops hold few arrays, and in larger blocks their threads wait less for each other's Python.
+        cells = min(4 * cells, max(cells, longest * len(features) // (4 * place.threads)))
+    arrays = 24 + 4 * method.predictors + 6 * (work.task.fits - 1)
+    size = place.batch(2 * 8 * arrays * longest, cells / longest)
     if choice.engine is TiledEngine:
         # Several predictors are tiled in space for one feature at a time only, so large ones go singly.
         pairs, most = (longest * work.window, 2**23) if method.predictors == 1 else (longest**2, 2**18)
