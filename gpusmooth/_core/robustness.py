@@ -25,7 +25,7 @@ def robust_weights(sample: Sample, y: Array, fit: Array, rounding: Array) -> Arr
     size = elementwise(_residual_size, (), fit, y)
     cutoff = xp.maximum(MEDIANS * median(sample, size), MEAN_SHARE * mean(sample, size))
     cutoff = xp.maximum(cutoff, rounding)
-    return elementwise(_bisquare, (), size, xp.where(cutoff > 0, 1.0 / cutoff, 0.0))
+    return elementwise(bisquare, (), size, xp.where(cutoff > 0, 1.0 / cutoff, 0.0))
 
 
 def _residual_size(xp: Namespace, fit: Array, y: Array) -> Array:
@@ -33,7 +33,8 @@ def _residual_size(xp: Namespace, fit: Array, y: Array) -> Array:
     return xp.abs(fit)
 
 
-def _bisquare(xp: Namespace, size: Array, scale: Array) -> Array:
+def bisquare(xp: Namespace, size: Array, scale: Array) -> Array:
+    """The weights of residual sizes, which are overwritten, for a cutoff of 1 / `scale`."""
     size *= scale
     size *= size
     weights = xp.maximum(1.0 - size, 0.0)

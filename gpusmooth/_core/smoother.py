@@ -28,6 +28,12 @@ def prepared(job: Job) -> tuple[Job, Array | None]:
     return job if at is job.at else replace(job, sample=sample, at=at), outside
 
 
+def within_range(values: Array, outside: Array | None, job: Job) -> Array:
+    """NaN at the targets that `prepared` moved, if the method asks for that."""
+    hides = outside is not None and job.method.extrapolate == "nan"
+    return job.place.xp.where(outside, job.place.xp.nan, values) if hides else values
+
+
 def centre_of(y: Array) -> Array:
     """The point of each range nearest to 0 removes a large offset and makes no value larger."""
     xp = namespace(y)
@@ -69,7 +75,7 @@ class Smoother:
         values = fit.values
         if centre is not None:
             values += centre
-        return Fit(self.within_range(values), None, either(doubtful, fit.doubtful))
+        return Fit(within_range(values, self.outside, self.job), None, either(doubtful, fit.doubtful))
 
     def robust_weights(
         self, y: Array, centre: Array, prior: Array | None, precision: float
@@ -83,8 +89,3 @@ class Smoother:
                 fit = self.at_rows.fit(y, prior, robust)
             robust, doubtful = robust_weights(sample, y, fit.values, rounding), either(doubtful, fit.doubtful)
         return robust, doubtful
-
-    def within_range(self, values: Array) -> Array:
-        xp = self.job.place.xp
-        hides = self.outside is not None and self.job.method.extrapolate == "nan"
-        return xp.where(self.outside, xp.nan, values) if hides else values

@@ -14,7 +14,7 @@ import numpy as np
 from .._backend.arrays import Array, argsort, beside, namespace, pick, positions, search, unsort
 from .._core.kernels import KERNELS, kernel_weights, window_shapes
 from .._core.method import Method
-from .._core.robustness import ARITHMETIC_SHARE, MEAN_SHARE, MEDIANS
+from .._core.robustness import ARITHMETIC_SHARE, MEAN_SHARE, MEDIANS, bisquare
 from .._matrix import near_range
 
 LINE = Method(KERNELS["tricube"], degree=1, predictors=1)
@@ -54,8 +54,7 @@ class Lowess:
             size = xp.abs(y - cells.between(values))
             mean = xp.vecdot(size, prior)[:, None] / total
             cutoff = xp.maximum(MEDIANS * self._median(size, prior, present), MEAN_SHARE * mean)
-            size *= 1.0 / xp.maximum(cutoff, rounding)
-            weights = xp.square(xp.maximum(1.0 - size * size, 0.0))
+            weights = bisquare(xp, size, 1.0 / xp.maximum(cutoff, rounding))
             weights *= prior
             values = cells.local_lines(kernel, weights, y, total, values)
         values = near_range(values, y, prior > 0, axis=1)

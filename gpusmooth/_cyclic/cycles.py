@@ -10,6 +10,7 @@ from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_host
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .._matrix import Matrix, store
+from .._scatter.arrange import filled
 from .curves import Lowess
 
 CELLS_IN_CACHE = 2**17
@@ -56,7 +57,8 @@ class Samples:
             )
 
         total, count = xp.unstack(reduce(add, map(sums, self._blocks)))
-        mean = _filled((total / count)[None, :])
+        mean = (total / count)[None, :]
+        mean = filled(mean, xp.isfinite(mean))
 
         def normalize(block: slice) -> None:
             values = self._read(block)
@@ -76,7 +78,8 @@ class Samples:
         half = 0.5 * xp.sum(xp.where(both, difference, 0.0), axis=1, keepdims=True) / count
         # A value whose partner is missing is still normalized, as if the two differed by the usual amount.
         alone = xp.where(xp.isfinite(first), first + half, second - half)
-        return self._lowess.fit(_filled(xp.where(both, mean, alone)), difference, both)
+        mean = xp.where(both, mean, alone)
+        return self._lowess.fit(filled(mean, xp.isfinite(mean)), difference, both)
 
     def pairs(self) -> None:
         """Move each pair together in turn: (0, 1), (0, 2), ..., (1, 2), ...
@@ -118,11 +121,3 @@ class Samples:
 
 def _shifted(part: slice, by: int) -> slice:
     return slice(part.start + by, part.stop + by)
-
-
-def _filled(x: Array) -> Array:
-    """Give rows without a place that of the highest row, where they disturb no range."""
-    xp = namespace(x)
-    known = xp.isfinite(x)
-    highest = xp.max(xp.where(known, x, -xp.inf), axis=1, keepdims=True)
-    return xp.where(known, x, xp.where(xp.isfinite(highest), highest, 0.0))

@@ -5,7 +5,7 @@ from enum import IntFlag
 
 from .._backend.arrays import Array, beside, namespace
 from .._core.engine import Exact, Fit, Job
-from .._core.smoother import Smoother, centre_of, either, prepared
+from .._core.smoother import Smoother, centre_of, either, prepared, within_range
 from .._inputs.arrays import as_floats
 from .._scatter.task import Task, Worker
 from .measure import dropped_terms, measured, variances
@@ -73,7 +73,7 @@ def _slopes(job: Job, exact: Exact) -> Worker:
         known = smoother.at_targets.fit(probe, prior, robust).slopes
         slopes = xp.where(xp.abs(known) > 0.5, fit.slopes, xp.nan)
         if smoother.outside is not None:
-            slopes = smoother.within_range(xp.where(smoother.outside, 0.0 * fit.values, slopes))
+            slopes = within_range(xp.where(smoother.outside, 0.0 * fit.values, slopes), smoother.outside, job)
         return Fit(slopes, None, either(doubtful, fit.doubtful))
 
     return work
@@ -110,8 +110,7 @@ def _operator_norms(job: Job, exact: Exact) -> Worker:
     def norms(robust: Array | None) -> Array:
         found = xp.sqrt(measured(ready, exact, variances, robust))
         found = found if heaviest is None else found / xp.sqrt(heaviest)[..., None]
-        hides = outside is not None and job.method.extrapolate == "nan"
-        return xp.where(outside, xp.nan, found) if hides else found
+        return within_range(found, outside, job)
 
     plain, smoother = (None, at_rows(job, exact)) if job.method.iterations else (norms(None), None)
 

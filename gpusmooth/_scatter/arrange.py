@@ -28,9 +28,11 @@ def arrange(points: Points, look: bool = True) -> Arranged:
         points, known = (x,), known if complete else xp.isfinite(x)
     if complete:
         return Arranged(points, order, None)
+    return Arranged(tuple(filled(axis, known) for axis in points), order, known)
 
-    def stand_in(axis: Array) -> Array:
-        largest = xp.max(xp.where(known, axis, -xp.inf), axis=1, keepdims=True)
-        return xp.where(known, axis, xp.where(xp.isfinite(largest), largest, 0.0))
 
-    return Arranged(tuple(map(stand_in, points)), order, known)
+def filled(x: Array, known: Array) -> Array:
+    """Give (g, n) rows without a place that of the highest row, where they disturb no range."""
+    xp = namespace(x)
+    highest = xp.max(xp.where(known, x, -xp.inf), axis=1, keepdims=True)
+    return xp.where(known, x, xp.where(xp.isfinite(highest), highest, 0.0))

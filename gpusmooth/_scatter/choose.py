@@ -1,6 +1,6 @@
 """The one place where an engine is chosen: the one with the least estimated time.
 
-The estimates are nanoseconds on one core, or on an H100. Only their ratios matter, and only roughly.
+The estimates are nanoseconds on one core, or on a large GPU. Only their ratios matter, and only roughly.
 """
 
 from dataclasses import dataclass
