@@ -12,12 +12,12 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from . import cover, sweep, target, walk, window
+from . import cover, deltas, lanes, sweep, target, walk, window
 from .specialise import Variant, specialise
 
-ENTRY_POINTS = {"fit_features", "fit_covered"}
+ENTRY_POINTS = {"fit_features", "fit_covered", "sum_deltas"}
 # Only sums over rows may be reordered, which is what lets them vectorise. NaN keeps its meaning.
-REORDERED = {"moments", "fit_carefully", "sum_squares", "sweep"}
+REORDERED = {"moments", "fit_carefully", "sum_squares", "sum_of_squares", "sweep"}
 
 
 @cache
@@ -31,7 +31,7 @@ def _stack_lanes(typing_context: Any) -> Any:
     """Room on the stack. Unlike an array it overlaps no input, so the sums can stay in registers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        room = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=walk.LANES_LENGTH)
+        room = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=lanes.LANES_LENGTH)
         room.align = 64
         return room
 
@@ -57,7 +57,7 @@ def loops(variant: Variant) -> dict[str, Any]:
             dispatcher.enable_caching()
         return dispatcher
 
-    modules = (window, target, sweep, cover, walk)
+    modules = (window, target, sweep, cover, lanes, walk, deltas)
     return specialise(
         variant, modules, jit, math.hypot, UNSIGNED=np.uint64, NEW_LANES=intrinsic(_stack_lanes)
     )

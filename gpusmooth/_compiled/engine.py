@@ -10,6 +10,7 @@ from .._core.digest import digest
 from .._core.engine import Fit, Job
 from .._core.running import RUNNING_ROWS
 from .cpu import loops
+from .lanes import LANES
 from .specialise import Variant
 from .sweep import SCRATCH_WIDTH
 
@@ -45,6 +46,16 @@ class CompiledEngine:
             and job.diagnostic != "squares"
             and sample.neighbors.max() >= RUNNING_ROWS
         )
+
+    def deltas(self) -> Array:
+        """For targets that are the rows, the (2, g) tr M and tr M²."""
+        method, weights, rows = self._job.method, self._job.sample.weights, self._x.shape[1]
+        variant = Variant(method.kernel, method.degree, method.adaptive, weights is not None, False)
+        blocks, deltas = -(-rows // LANES), np.empty((2, len(self._job.sample.count)))
+        room = np.empty((blocks, rows * LANES)), np.empty((blocks, 2), np.int64)
+        weights = self._x if weights is None else _input(weights)
+        loops(variant)["sum_deltas"](self._x, weights, *self._sizes, *room, deltas)
+        return deltas
 
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
         job, method, prior = self._job, self._job.method, self._job.sample.weights

@@ -31,6 +31,13 @@ class Tile(NamedTuple):
             width = self.rows.shape[0]
         return int(groups * (self.targets.stop - self.targets.start) * width)
 
+    def common(self) -> "Tile":
+        """On the host, this tile with one band that holds those of all its geometries."""
+        if not isinstance(self.rows, Runs):
+            return self
+        starts = self.rows.starts
+        return Tile(self.targets, slice(int(starts.min()), int(starts.max()) + self.rows.width))
+
     def target_index(self) -> Array:
         """The (stacked, t) targets of a stack, on the host. Short tiles repeat their last."""
         starts, stops = np.array([(tile.targets.start, tile.targets.stop) for tile in self.stacked]).T

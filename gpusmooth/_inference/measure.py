@@ -84,7 +84,8 @@ class Measurer(TiledEngine):
         job, xp, x = self._job, self._job.place.xp, self._job.sample.x[0]
         (groups, rows), every_row = x.shape, positions(x.shape[1], x)
         own = every_row[None, :] if self._order is None else self._order
-        tiles = list(self._plan()) if groups == job.method.predictors == 1 and job.sample.real is None else []
+        banded = job.method.predictors == 1 and (groups == 1 or job.place.on_host)
+        tiles = [tile.common() for tile in self._plan()] if banded else []
 
         def block(tile: Tile) -> tuple[slice, Array]:
             (operator,) = operator_rows(self._weigh(tile), job.method.degree, False)

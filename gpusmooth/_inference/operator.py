@@ -11,6 +11,7 @@ from .._core.engine import Exact, Job
 from .._core.line import line_windows
 from .._core.method import Method
 from .._core.sample import Sample, full_sample
+from .._scatter.choose import compiled_engine
 from .measure import Measurer, leverages, measured
 
 # δ₂ comes from L itself up to this many rows or, if its band is no larger than that square, this many.
@@ -19,7 +20,9 @@ DENSE_ROWS, BANDED_ROWS = 3000, 50_000
 THINNED_ROWS = 1000
 # Thinning leaves a window at least this many rows for each term, or all it had.
 ROWS_PER_TERM = 15
-CELLS_IN_CACHE = 2**18
+CELLS_IN_CACHE = 2**20
+# Ctrl-C is seen only between calls of a compiled loop.
+MOST_PRODUCTS = 2e10
 
 
 def row_count(sample: Sample) -> Array:
@@ -35,18 +38,21 @@ def traces(job: Job, exact: Exact) -> tuple[Array, Array, Array]:
     return trace, enp, row_count(sample) - 2.0 * trace + enp
 
 
-def second_deltas(job: Job) -> Array:
+def second_deltas(job: Job, exact: Exact) -> Array:
     """δ₂ = tr M², or NaN if L is too large; then ΣA² / tr A for A = I − M. The shape is (g, 2).
 
     That ratio hardly depends on n, and gives δ₂ = n − 2·tr A + ΣA².
     """
     sample, xp, cells = job.sample, job.place.xp, job.sample.x[0].shape[1] ** 2
-    step = 1 if sample.count.max() > DENSE_ROWS else job.place.batch(8 * 4 * cells, CELLS_IN_CACHE / cells)
+    step = job.place.batch(8 * 4 * cells, CELLS_IN_CACHE / cells)
+    if exact is compiled_engine:
+        step = int(MOST_PRODUCTS / cells**1.5)
+    step = 1 if sample.count.max() > DENSE_ROWS else step
 
     def of(part: Sample) -> Array:
         whole = _fits_in_memory(part, job.method)
         part = part if whole else _thinned(part, job.method)
-        (first, second), rows = _deltas(replace(job, sample=part, at=part.x)), row_count(part)
+        (first, second), rows = _deltas(replace(job, sample=part, at=part.x), exact), row_count(part)
         return xp.stack(
             [second if whole else second * xp.nan, (second + rows - 2.0 * first) / (rows - first)], axis=1
         )
@@ -64,7 +70,9 @@ def _fits_in_memory(sample: Sample, method: Method) -> bool:
     )
 
 
-def _deltas(job: Job) -> tuple[Array, Array]:
+def _deltas(job: Job, exact: Exact) -> tuple[Array, Array]:
+    if exact is compiled_engine and job.sample.count.max() <= DENSE_ROWS:
+        return tuple(compiled_engine(job).deltas())
     xp, blocks = job.place.xp, Measurer(job).residual_bands()
 
     def squares(matrices: Array) -> Array:

@@ -96,7 +96,7 @@ def _statistics(job: Job, exact: Exact) -> Worker:
 
 
 def _second_deltas(job: Job, exact: Exact) -> Worker:
-    found = second_deltas(prepared(replace(job, at=job.sample.x))[0])
+    found = second_deltas(prepared(replace(job, at=job.sample.x))[0], exact)
 
     def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
         return Fit(_for_each_column(found[..., None], y))

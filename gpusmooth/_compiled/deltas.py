@@ -1,0 +1,107 @@
+"""tr M and tr M² of each feature, for M = (I − L)(I − L)ᵀ, as `_inference.operator` has them in arrays.
+
+A feature's I − L stays in cache here, and its many small products need no call to BLAS each.
+"""
+
+from typing import Any
+
+from .lanes import (
+    AT,
+    BANDWIDTH,
+    LANES,
+    NEAREST,
+    NEW_LANES,
+    R0,
+    add_rows,
+    clear,
+    lane_influence,
+    lane_weight,
+    place_targets,
+    solve_influence,
+)
+from .target import fit_carefully, influence
+from .window import UNSIGNED, WEIGHTED, WINDOW
+
+# This many targets against a whole block fill the vector registers.
+AT_ONCE = 4
+
+
+def write_block(x: Any, w: Any, lanes: Any, used: Any, low: Any, high: Any, reach: Any, block: Any) -> Any:
+    """Write −L for the targets in `lanes`, with LANES numbers for each row from `low` to `high`."""
+    centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])
+    unit = 1.0 / reach
+    add_rows(x, x, w, lanes, low, high, centre, unit)
+    solve_influence(lanes, centre, unit)
+    for row in range(low, high):
+        position = x[UNSIGNED(row)]
+        t = (position - centre) * unit
+        weight = -w[UNSIGNED(row)] if WEIGHTED else -1.0
+        for j in range(LANES):
+            share = weight * lane_weight(lanes, j, position) * lane_influence(lanes, j, t)
+            block[UNSIGNED((row - low) * LANES + j)] = share if j < used else 0.0
+    for j in range(used):
+        if lanes[R0 + j] != lanes[R0 + j]:
+            at, nearest = lanes[AT + j], lanes[NEAREST + j]
+            fit = fit_carefully(
+                x, x, w, low, high, at, nearest, *WINDOW(lanes[BANDWIDTH + j], nearest, abs(at))
+            )
+            for row in range(low, high):
+                weight = lane_weight(lanes, j, x[row]) * (w[row] if WEIGHTED else 1.0)
+                block[(row - low) * LANES + j] = (
+                    -weight * influence(x[row], *fit[2:]) if weight > 0.0 else 0.0
+                )
+
+
+def squared_product(left: Any, right: Any, rows: Any) -> Any:
+    """The sum of squares of leftᵀ·right, for blocks of that many `rows`."""
+    sums = NEW_LANES()
+    total = 0.0
+    for first in range(0, LANES, AT_ONCE):
+        for j in range(AT_ONCE * LANES):
+            sums[j] = 0.0
+        for row in range(rows):
+            start = row * LANES + first
+            r0, r1 = right[UNSIGNED(start)], right[UNSIGNED(start + 1)]
+            r2, r3 = right[UNSIGNED(start + 2)], right[UNSIGNED(start + 3)]
+            for j in range(LANES):
+                entry = left[UNSIGNED(row * LANES + j)]
+                sums[j] += entry * r0
+                sums[LANES + j] += entry * r1
+                sums[2 * LANES + j] += entry * r2
+                sums[3 * LANES + j] += entry * r3
+        total += sum_of_squares(sums, AT_ONCE * LANES)
+    return total
+
+
+def sum_of_squares(values: Any, count: Any) -> Any:
+    total = 0.0
+    for j in range(count):
+        total += values[j] * values[j]
+    return total
+
+
+def sum_deltas(x: Any, w: Any, count: Any, q: Any, width: Any, room: Any, bands: Any, deltas: Any) -> Any:
+    """Fill the (2, g) `deltas`. Each block has a row of `room`, and one of `bands` for its `low` and `high`."""
+    lanes = NEW_LANES()
+    clear(lanes)
+    for f in range(len(count)):
+        xs = x[min(f, len(x) - 1)]
+        walked = (0, 0, 0, 0)
+        first = 0.0
+        second = 0.0
+        for i in range(-(-count[f] // LANES)):
+            at = xs[i * LANES : min((i + 1) * LANES, count[f])]
+            walked, reach, _, _ = place_targets(xs, lanes, count[f], q[f], width[f], at, walked)
+            low, high = walked[2:]
+            bands[i, 0], bands[i, 1] = low, high
+            write_block(xs, w[min(f, len(w) - 1)], lanes, len(at), low, high, reach, room[i])
+            for j in range(len(at)):
+                room[i, (i * LANES + j - low) * LANES + j] += 1.0
+            first += sum_of_squares(room[i], (high - low) * LANES)
+            for k in range(i + 1):
+                start, stop = max(low, bands[k, 0]), min(high, bands[k, 1])
+                if start < stop:
+                    left, right = room[i, (start - low) * LANES :], room[k, (start - bands[k, 0]) * LANES :]
+                    # M is symmetric, so what lies left of the diagonal counts twice.
+                    second += (1.0 if k == i else 2.0) * squared_product(left, right, stop - start)
+        deltas[0, f], deltas[1, f] = first, second

@@ -1,0 +1,113 @@
+"""Neighbouring targets side by side, one in each lane of a vector: a tile in miniature."""
+
+import math
+from typing import Any
+
+from .window import DEGREE, UNSIGNED, WEIGHTED, WINDOW, band, kernel_weight, locate, solve_direct
+
+NEW_LANES: Any = None  # returns room for LANES_LENGTH numbers
+
+LANES = 32
+# Where each quantity's lanes start in one flat array, which shows the compiler that they do not overlap.
+AT, BANDWIDTH, NEAREST, SCALE, REACH, VALUE, SLOPE, M0, M1, R0, M2, R1, M3, M4, R2, LANES_LENGTH = range(
+    0, 16 * LANES, LANES
+)
+
+
+def clear(lanes: Any) -> Any:
+    """Unused lanes are computed too, and would be slow if they held subnormal numbers."""
+    for j in range(LANES_LENGTH):
+        lanes[j] = 1.0
+
+
+def place_targets(x: Any, lanes: Any, count: Any, q: Any, width: Any, at: Any, walked: Any) -> Any:
+    """Find the windows of up to LANES sorted targets, going on from where the last call has `walked`.
+
+    Return the same for the next call, which ends with the band of rows; then the largest reach,
+    the length in x of all windows together, and the number of distinct targets.
+    """
+    start, middle, low, high = walked
+    distinct = 0
+    previous = math.nan
+    for j in range(len(at)):
+        start, middle, h, nearest = locate(x, count, q, width, at[j], start, middle)
+        lanes[AT + j], lanes[BANDWIDTH + j], lanes[NEAREST + j] = at[j], h, nearest
+        distinct += at[j] != previous
+        previous = at[j]
+    for j in range(LANES):
+        scale, reach, _ = WINDOW(lanes[BANDWIDTH + j], lanes[NEAREST + j], abs(lanes[AT + j]))
+        lanes[SCALE + j], lanes[REACH + j] = scale, reach
+    left, right, reach = math.inf, -math.inf, 0.0
+    for j in range(len(at)):
+        reach = max(reach, lanes[REACH + j])
+        left = min(left, lanes[AT + j] - lanes[REACH + j])
+        right = max(right, lanes[AT + j] + lanes[REACH + j])
+    low, high = band(x, count, left, right, low, high)
+    return (start, middle, low, high), reach, right - left, distinct
+
+
+def lane_weight(lanes: Any, j: Any, position: Any) -> Any:
+    return kernel_weight(
+        abs(position - lanes[AT + j]), lanes[NEAREST + j], lanes[SCALE + j], lanes[REACH + j]
+    )
+
+
+def add_rows(x: Any, y: Any, w: Any, lanes: Any, low: Any, high: Any, centre: Any, unit: Any) -> Any:
+    for j in range(M0, LANES_LENGTH if DEGREE == 2 else M3):
+        lanes[j] = 0.0
+    for row in range(UNSIGNED(low), UNSIGNED(high)):
+        position = x[row]
+        t = (position - centre) * unit
+        w0 = w[row] if WEIGHTED else 1.0
+        w1, y0 = w0 * t, w0 * y[row]
+        w2, y1 = w1 * t, y0 * t
+        w3, y2 = w2 * t, y1 * t
+        for j in range(LANES):
+            weight = lane_weight(lanes, j, position)
+            lanes[M0 + j] += weight * w0
+            lanes[R0 + j] += weight * y0
+            if DEGREE >= 1:
+                lanes[M1 + j] += weight * w1
+                lanes[M2 + j] += weight * w2
+                lanes[R1 + j] += weight * y1
+            if DEGREE == 2:
+                lanes[M3 + j] += weight * w3
+                lanes[M4 + j] += weight * (w3 * t)
+                lanes[R2 + j] += weight * y2
+
+
+def solve_lane(lanes: Any, j: Any, r0: Any, r1: Any, r2: Any, centre: Any, unit: Any) -> Any:
+    return solve_direct(
+        lanes[M0 + j], lanes[M1 + j], lanes[M2 + j], lanes[M3 + j], lanes[M4 + j],
+        r0, r1, r2, (lanes[AT + j] - centre) * unit, unit,
+    )  # fmt: skip
+
+
+def solve_influence(lanes: Any, centre: Any, unit: Any) -> Any:
+    """A value is linear in the right-hand sides. Put its coefficients, NaN if doubtful, in their place."""
+    for j in range(LANES):
+        lanes[R0 + j] = solve_lane(lanes, j, 1.0, 0.0, 0.0, centre, unit)[0]
+        lanes[R1 + j] = solve_lane(lanes, j, 0.0, 1.0, 0.0, centre, unit)[0]
+        lanes[R2 + j] = solve_lane(lanes, j, 0.0, 0.0, 1.0, centre, unit)[0]
+
+
+def lane_influence(lanes: Any, j: Any, t: Any) -> Any:
+    """After `solve_influence`, how much a row of weight 1 at t counts in the value."""
+    if DEGREE == 0:
+        return lanes[R0 + j]
+    return lanes[R0 + j] + t * (lanes[R1 + j] + t * lanes[R2 + j] if DEGREE == 2 else lanes[R1 + j])
+
+
+def add_squares(x: Any, y: Any, w: Any, lanes: Any, low: Any, high: Any, centre: Any, unit: Any) -> Any:
+    """After `add_rows`, what `target.sum_squares` gives."""
+    solve_influence(lanes, centre, unit)
+    for j in range(LANES):
+        lanes[VALUE + j] = lane_influence(lanes, j, (lanes[AT + j] - centre) * unit)
+        lanes[SLOPE + j] = 0.0
+    for row in range(UNSIGNED(low), UNSIGNED(high)):
+        position = x[row]
+        t = (position - centre) * unit
+        factor = w[row] * (w[row] * y[row]) if WEIGHTED else y[row]
+        for j in range(LANES):
+            share = lane_weight(lanes, j, position) * lane_influence(lanes, j, t)
+            lanes[SLOPE + j] += share * share * factor
