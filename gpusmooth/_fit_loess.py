@@ -1,6 +1,6 @@
 """A LOESS fit that can be asked for more than its values."""
 
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from ._backend.arrays import Array, beside, namespace, to_host
 from ._containers.run import smooth_in_memory
+from ._core.method import Method
 from ._inference import tasks
 from ._inference.tasks import FitStatus
 from ._inputs.arrays import as_floats, like
+from ._inputs.columns import Columns
 from ._inputs.kinds import is_dask
 from ._inputs.options import flag, one_of, positive_number
 from ._inputs.table import Table
@@ -99,6 +101,7 @@ class LoessFit:
         self._spans = automatic(table, method, device)[1] if spans is None else np.array(spans)
         self._share = window_share(table, method, self._spans)
         self._known: dict[Task, Array] = {}
+        self._robust: dict[Method, Array] = {}
         self.fitted = self.predict()
         self.span = None if method.neighbors else table.labelled_features(self._spans.copy(), "span")
 
@@ -123,7 +126,7 @@ class LoessFit:
     @property
     def robust_weights(self) -> Any:
         """The weights of the last pass, from 0 for an outlier to 1, and NaN where a row is absent."""
-        return self._labelled(self._table, self._kept(tasks.ROBUST_WEIGHTS))
+        return self._labelled(self._table, 1.0 * self._last_weights(self._method))  # not our own copy
 
     @property
     def status(self) -> Any:
@@ -153,7 +156,7 @@ class LoessFit:
 
     def predict(self, at: Any = None) -> Any:
         """The fit at `at`, which is as in `loess` and by default x."""
-        table = self._table_at(at)
+        table = self._weighted(self._table_at(at), self._method)
         return table.labelled(smooth_in_memory(table, self._method, self._spans, self._share, self._device))
 
     def derivative(self, at: Any = None, *, per: Any = None) -> Any:
@@ -217,9 +220,25 @@ class LoessFit:
     def _run(self, task: Task, table: Table) -> Array:
         """The result as a plain array."""
         # The interpolated surface stands in for the exact one, which alone has local polynomials.
-        surface = task in (SMOOTH, tasks.RESIDUALS, tasks.ROBUST_WEIGHTS)
-        method = self._method if surface else replace(self._method, interpolate=False)
+        method = (
+            self._method if task in (SMOOTH, tasks.RESIDUALS) else replace(self._method, interpolate=False)
+        )
+        return self._compute(task, self._weighted(table, method), method)
+
+    def _compute(self, task: Task, table: Table, method: Method) -> Array:
         return smooth_table(table, method, self._spans, self._share, self._device, task, plain=True)
+
+    def _last_weights(self, method: Method) -> Array:
+        if method not in self._robust:
+            self._robust[method] = self._compute(tasks.ROBUST_WEIGHTS, self._table, method)
+        return self._robust[method]
+
+    def _weighted(self, table: Table, method: Method) -> Table:
+        """With the robustness weights, so that no request but the first goes through the refits."""
+        if method.iterations:
+            table = copy(table)
+            table.robust = Columns(self._last_weights(method), table.axis)
+        return table
 
     def _kept(self, task: Task) -> Array:
         if task not in self._known:

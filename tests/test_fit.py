@@ -11,12 +11,13 @@ import problems
 import pytest
 import reference
 import xarray as xr
-from conftest import library
+from conftest import forced, library
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import gpusmooth as gs
 from gpusmooth._backend.arrays import to_host
+from gpusmooth._core import smoother
 from gpusmooth._inference import measure, operator
 
 DATA = pd.read_csv(Path(__file__).parent / "r" / "loess.csv")
@@ -85,6 +86,30 @@ def test_statistics_of_random_problems(engine):
         ours = [*(getattr(fit, name)[None, :] for name in STATISTICS), fit.stderr(at)]
         ours = np.concatenate([to_host(part) for part in ours])
         assert_allclose(ours, expected, rtol=1e-8, atol=1e-12, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize("name", ["tiled", "compiled"])
+def test_statistics_of_gapped_features_across_several_tiles(name):
+    rng = np.random.default_rng(5)
+    x = np.concatenate([rng.uniform(size=90), np.full(40, 1.5), 3 + 1e-3 * rng.normal(size=30)])
+    y = np.where(rng.random((160, 3)) < [0.05, 0.1, 0.6], np.nan, rng.normal(size=(160, 3)))
+    with forced(name):
+        fit = gs.fit_loess(x, y, span=0.2)
+        ours = np.stack([fit.enp, fit.df])
+    for f, column in enumerate(y.T):
+        hat, _ = reference.operator(x, column, None, np.ones(160), span=0.2)
+        m = (np.eye(len(hat)) - hat) @ (np.eye(len(hat)) - hat).T
+        assert_allclose(ours[:, f], [(hat**2).sum(), np.trace(m) ** 2 / np.trace(m @ m)], rtol=1e-9)
+
+
+def test_a_robust_fit_goes_through_its_refits_once(monkeypatch):
+    x, y = DATA["x1"].to_numpy(), DATA["y"].to_numpy(np.float32)
+    fit = gs.fit_loess(x, y, iterations=3)
+    expected = gs.loess(x, y, iterations=3, at=[0.5])
+    fit.robust_weights[:] = 0
+    monkeypatch.delattr(smoother, "robust_weights")
+    assert_allclose(fit.predict([0.5]), expected, rtol=1e-7)
+    assert np.isfinite([*fit.interval(), fit.residuals, fit.derivative()]).all()
 
 
 @pytest.mark.parametrize("own_weights", [False, True])

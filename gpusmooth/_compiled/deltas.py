@@ -81,7 +81,7 @@ def sum_of_squares(values: Any, count: Any) -> Any:
 
 
 def sum_deltas(x: Any, w: Any, count: Any, q: Any, width: Any, room: Any, bands: Any, deltas: Any) -> Any:
-    """Fill the (2, g) `deltas`. Each block has a row of `room`, and one of `bands` for its `low` and `high`."""
+    """Fill the (2, g) `deltas`. Each block has a row of `room`, and one of `bands` for its ends."""
     lanes = NEW_LANES()
     clear(lanes)
     for f in range(len(count)):

@@ -11,7 +11,7 @@ from .._backend.device import place_for
 from .._core.engine import Job
 from .._core.method import Method
 from .._core.operators import operator_rows
-from .._core.smoother import Smoother
+from .._core.smoother import Block, Smoother
 from .._core.tile import Tile
 from .._core.tiled import TiledEngine
 from .._inputs.columns import Result
@@ -90,7 +90,7 @@ def _multiply(layout: Layout, work: Work, matrix: Any) -> None:
 
     def smooth_block(block: slice) -> None:
         numbers = np.arange(block.start, block.stop, dtype=np.float64)[None, None]
-        layout.write(block, smoother(numbers, None, layout.precision, centred=False).values, targets)
+        layout.write(block, smoother(Block(numbers, layout.precision, as_it_is=True)).values, targets)
 
     # Half the memory is for sums. CSR rows are gathered in place, but a block of columns is a copy.
     sums_bytes = 2 * 3 * 8 * work.targets

@@ -3,13 +3,36 @@
 from dataclasses import replace
 from functools import reduce
 from operator import or_
+from typing import NamedTuple
 
 from .._backend import progress
 from .._backend.arrays import Array, namespace
 from .engine import Engine, Exact, Fit, Job
 from .interpolate import InterpolatingEngine
 from .robustness import robust_weights, rounding_level
+from .sample import Sample
 from .scaling import rescale
+
+
+class Block(NamedTuple):
+    """Some columns of y on one sample."""
+
+    y: Array  # (g, n, k), finite
+    precision: float  # the relative rounding with which y was stored
+    prior: Array | None = None  # the columns' own weights, for one geometry only
+    robust: Array | None = None  # the weights of the last pass, if an earlier run has found them
+    centre: Array | None = None  # (g, 1, k): what has been taken off y
+    as_it_is: bool = False  # whether its fit is accurate without that
+
+    def centred(self) -> "Block":
+        """Less the point of each range nearest to 0, which removes an offset and makes no value larger."""
+        xp = namespace(self.y)
+        low, high = xp.min(self.y, axis=1, keepdims=True), xp.max(self.y, axis=1, keepdims=True)
+        centre = xp.maximum(low, 0.0) + xp.minimum(high, 0.0)
+        return self._replace(y=self.y - centre, centre=centre)
+
+    def rounding(self, sample: Sample) -> Array:
+        return rounding_level(sample, self.y, self.centre, self.precision)
 
 
 def prepared(job: Job) -> tuple[Job, Array | None]:
@@ -32,13 +55,6 @@ def within_range(values: Array, outside: Array | None, job: Job) -> Array:
     """NaN at the targets that `prepared` moved, if the method asks for that."""
     hides = outside is not None and job.method.extrapolate == "nan"
     return job.place.xp.where(outside, job.place.xp.nan, values) if hides else values
-
-
-def centre_of(y: Array) -> Array:
-    """The point of each range nearest to 0 removes a large offset and makes no value larger."""
-    xp = namespace(y)
-    low, high = xp.min(y, axis=1, keepdims=True), xp.max(y, axis=1, keepdims=True)
-    return xp.maximum(low, 0.0) + xp.minimum(high, 0.0)
 
 
 def either(*doubts: Array | None) -> Array | None:
@@ -65,27 +81,25 @@ class Smoother:
             if method.iterations:
                 self.at_rows = engine(rows, method.iterations)
 
-    def __call__(self, y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        """Smooth finite (g, n, k) values that were stored with relative `precision`."""
-        centre = centre_of(y) if centred else None
-        y = y if centre is None else y - centre
-        robust, doubtful = self.robust_weights(y, centre, prior, precision)
+    def __call__(self, block: Block) -> Fit:
+        block = block if block.as_it_is else block.centred()
+        robust, doubtful = self.robust_weights(block)
         with progress.share(1 / (1 + self.job.method.iterations)):
-            fit = self.at_targets.fit(y, prior, robust)
+            fit = self.at_targets.fit(block.y, block.prior, robust)
         values = fit.values
-        if centre is not None:
-            values += centre
+        if block.centre is not None:
+            values += block.centre
         return Fit(within_range(values, self.outside, self.job), None, either(doubtful, fit.doubtful))
 
-    def robust_weights(
-        self, y: Array, centre: Array, prior: Array | None, precision: float
-    ) -> tuple[Array | None, Array | None]:
-        """The weights for the last pass over centred `y`, and the doubtful columns."""
-        sample, iterations = self.job.sample, self.job.method.iterations
+    def robust_weights(self, block: Block) -> tuple[Array | None, Array | None]:
+        """The weights for the last pass over a centred block, and the doubtful columns."""
+        sample, iterations, y = self.job.sample, self.job.method.iterations, block.y
+        if block.robust is not None or not iterations:
+            return block.robust, None
         robust = doubtful = None
-        rounding = rounding_level(sample, y, centre, precision) if iterations else None
+        rounding = block.rounding(sample)
         for _ in range(iterations):
             with progress.share(1 / (1 + iterations)):
-                fit = self.at_rows.fit(y, prior, robust)
+                fit = self.at_rows.fit(y, block.prior, robust)
             robust, doubtful = robust_weights(sample, y, fit.values, rounding), either(doubtful, fit.doubtful)
         return robust, doubtful

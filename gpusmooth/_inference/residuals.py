@@ -1,14 +1,12 @@
 """The residuals from which the noise is estimated."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 from .._backend.arrays import Array, namespace
 from .._core.engine import Exact, Fit, Job
-from .._core.robustness import MEDIANS, mean, median, rounding_level
+from .._core.robustness import MEDIANS, mean, median
 from .._core.sample import Sample
-from .._core.smoother import Smoother, centre_of, either
-from .._inputs.arrays import as_floats
+from .._core.smoother import Block, Smoother, either
 
 # A robustness cutoff below this share of the mean residual says nothing about the noise.
 COLLAPSED = 1e-4
@@ -16,26 +14,14 @@ COLLAPSED = 1e-4
 LEAST_SLOPE = 0.25
 
 
-class Standard(NamedTuple):
-    """y = (values + centre)·unit, with values of at most 1, whose squares cannot overflow."""
-
-    values: Array
-    centre: Array
-    unit: Array
-    precision: float
-
-    def rounding(self, sample: Sample) -> Array:
-        return rounding_level(sample, self.values, self.centre, self.precision)
-
-
-def standardised(y: Array, precision: float) -> Standard:
-    xp, y = namespace(y), as_floats(y)
-    centre = centre_of(y)
-    y = y - centre
+def standardised(block: Block) -> tuple[Block, Array]:
+    """Centred, and divided by a (g, 1, k) unit so that squares cannot overflow; and that unit."""
+    xp, block = namespace(block.y), block.centred()
+    y = block.y
     unit = xp.maximum(xp.max(y, axis=1, keepdims=True), -xp.min(y, axis=1, keepdims=True))
     unit = xp.where(unit > 0, unit, 1.0)
     y /= unit
-    return Standard(y, centre / unit, unit, precision)
+    return block._replace(centre=block.centre / unit), unit
 
 
 def at_rows(job: Job, exact: Exact) -> Smoother:
@@ -49,16 +35,16 @@ def weighted_sum(values: Array, weights: Array | None) -> Array:
     return weights[:, None, :] @ values
 
 
-def squared_residuals(smoother: Smoother, y: Standard) -> Fit:
+def squared_residuals(smoother: Smoother, block: Block) -> Fit:
     """The (g, n, k) squares as values, and the diagnostic of the fit without robustness weights.
 
     After robust passes they are those of pseudo-values, in which outliers have been drawn in.
     """
-    values = y.values
-    robust, doubtful = smoother.robust_weights(values, y.centre, None, y.precision)
+    values = block.y
+    robust, doubtful = smoother.robust_weights(block)
     fit = smoother.at_rows.fit(values, None, robust)
     if robust is not None:
-        values = _pseudo_values(smoother.job.sample, y, fit.values, robust)
+        values = _pseudo_values(smoother.job.sample, block, fit.values, robust)
         doubtful, fit = either(doubtful, fit.doubtful), smoother.at_rows.fit(values, None, None)
     squares = fit.values
     squares -= values
@@ -66,9 +52,9 @@ def squared_residuals(smoother: Smoother, y: Standard) -> Fit:
     return Fit(squares, None, doubtful, fit.diagnostic)
 
 
-def _pseudo_values(sample: Sample, standard: Standard, fit: Array, robust: Array) -> Array:
+def _pseudo_values(sample: Sample, block: Block, fit: Array, robust: Array) -> Array:
     """NaN for a feature whose fit passes through most rows and rejects the rest, as with sparse counts."""
-    xp, y = namespace(fit), standard.values
+    xp, y = namespace(fit), block.y
     residuals = y - fit
     size = (
         xp.abs(residuals)
@@ -77,7 +63,7 @@ def _pseudo_values(sample: Sample, standard: Standard, fit: Array, robust: Array
     )
     cutoff = MEDIANS * median(sample, size)
     usual = mean(sample, size)
-    collapsed = (cutoff < COLLAPSED * usual) & (usual > standard.rounding(sample))
+    collapsed = (cutoff < COLLAPSED * usual) & (usual > block.rounding(sample))
     size *= xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
     # The mean slope of the bisquare's influence function.
     slopes = xp.where(robust > 0, xp.sqrt(robust) * (1.0 - 5.0 * size * size), 0.0)

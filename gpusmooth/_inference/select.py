@@ -11,7 +11,7 @@ from .._backend import progress
 from .._backend.arrays import Array, beside, to_host
 from .._core.engine import Exact, Fit, Job
 from .._core.method import Method
-from .._core.smoother import either
+from .._core.smoother import Block, either
 from .._inputs.table import Table
 from .._scatter.run import smooth_table
 from .._scatter.task import Task, Worker
@@ -70,11 +70,11 @@ def _scorer(spans: Array, least: int, criterion: str, job: Job, exact: Exact) ->
     rows = row_count(sample)[:, None, None]
     candidates = [_Candidate(job, exact, span, least, criterion) for span in spans.tolist()]
 
-    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        standard = standardised(y, precision)
+    def work(block: Block) -> Fit:
+        standard, unit = standardised(block)
         # Residuals below our own rounding would choose at random. That of float32 data is just noise.
         floor = standard._replace(precision=sys.float_info.epsilon / 4).rounding(sample) ** 2
-        units = 2.0 * xp.log(standard.unit)
+        units = 2.0 * xp.log(unit)
         units = units if sample.heaviest is None else units + xp.log(sample.heaviest)[..., None]
         scores, doubtful = [], None
         for candidate in candidates:

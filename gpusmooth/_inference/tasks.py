@@ -5,8 +5,7 @@ from enum import IntFlag
 
 from .._backend.arrays import Array, beside, namespace
 from .._core.engine import Exact, Fit, Job
-from .._core.smoother import Smoother, centre_of, either, prepared, within_range
-from .._inputs.arrays import as_floats
+from .._core.smoother import Block, Smoother, either, prepared, within_range
 from .._scatter.task import Task, Worker
 from .measure import dropped_terms, measured, variances
 from .operator import row_count, second_deltas, traces
@@ -29,22 +28,18 @@ def _for_each_column(values: Array, y: Array) -> Array:
     return namespace(y).broadcast_to(values, (*values.shape[:2], y.shape[2]))
 
 
-def _robust(
-    smoother: Smoother, y: Array, prior: Array | None, precision: float
-) -> tuple[Array, Array, Array]:
+def _robust(smoother: Smoother, block: Block) -> tuple[Array, Array, Array]:
     """y without its centre, its robustness weights if there are any, and the doubtful columns."""
-    y = as_floats(y)
-    centre = centre_of(y)
-    y = y - centre
-    return y, *smoother.robust_weights(y, centre, prior, precision)
+    block = block.centred()
+    return block.y, *smoother.robust_weights(block)
 
 
 def _residuals(job: Job, exact: Exact) -> Worker:
     smoother = at_rows(job, exact)
 
-    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        y, robust, doubtful = _robust(smoother, y, prior, precision)
-        fit = smoother.at_rows.fit(y, prior, robust)
+    def work(block: Block) -> Fit:
+        y, robust, doubtful = _robust(smoother, block)
+        fit = smoother.at_rows.fit(y, block.prior, robust)
         return Fit(y - fit.values, None, either(doubtful, fit.doubtful))
 
     return work
@@ -53,8 +48,8 @@ def _residuals(job: Job, exact: Exact) -> Worker:
 def _robust_weights(job: Job, exact: Exact) -> Worker:
     smoother, xp, real = at_rows(job, exact), job.place.xp, job.sample.real
 
-    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        y, robust, doubtful = _robust(smoother, y, prior, precision)
+    def work(block: Block) -> Fit:
+        y, robust, doubtful = _robust(smoother, block)
         robust = xp.ones_like(y) if robust is None else robust
         return Fit(robust if real is None else xp.where(real[..., None], robust, xp.nan), None, doubtful)
 
@@ -65,12 +60,12 @@ def _slopes(job: Job, exact: Exact) -> Worker:
     smoother, xp = Smoother(replace(job, slopes=True), exact), job.place.xp
     line = (job.sample.x[0] - job.sample.x[0][:, :1])[..., None]
 
-    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        y, robust, doubtful = _robust(smoother, y, prior, precision)
-        fit = smoother.at_targets.fit(y, prior, robust)
+    def work(block: Block) -> Fit:
+        y, robust, doubtful = _robust(smoother, block)
+        fit = smoother.at_targets.fit(y, block.prior, robust)
         # A window that cannot identify a slope says 0, even for that of x itself.
-        probe = line if prior is None and robust is None else line + xp.zeros_like(y)
-        known = smoother.at_targets.fit(probe, prior, robust).slopes
+        probe = line if block.prior is None and robust is None else line + xp.zeros_like(y)
+        known = smoother.at_targets.fit(probe, block.prior, robust).slopes
         slopes = xp.where(xp.abs(known) > 0.5, fit.slopes, xp.nan)
         if smoother.outside is not None:
             slopes = within_range(xp.where(smoother.outside, 0.0 * fit.values, slopes), smoother.outside, job)
@@ -85,12 +80,12 @@ def _statistics(job: Job, exact: Exact) -> Worker:
     delta = xp.where(delta > INTERPOLATING * row_count(sample), delta, xp.nan)
     shared = xp.stack([trace, enp, delta, row_count(sample)], axis=1)[..., None]
 
-    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        standard = standardised(y, precision)
+    def work(block: Block) -> Fit:
+        standard, unit = standardised(block)
         squares = squared_residuals(smoother, standard)
-        scale = standard.unit * xp.sqrt(weighted_sum(squares.values, sample.weights) / delta[:, None, None])
+        scale = unit * xp.sqrt(weighted_sum(squares.values, sample.weights) / delta[:, None, None])
         scale = scale if sample.heaviest is None else scale * xp.sqrt(sample.heaviest)[..., None]
-        return Fit(xp.concat([_for_each_column(shared, y), scale], axis=1), None, squares.doubtful)
+        return Fit(xp.concat([_for_each_column(shared, block.y), scale], axis=1), None, squares.doubtful)
 
     return work
 
@@ -98,8 +93,8 @@ def _statistics(job: Job, exact: Exact) -> Worker:
 def _second_deltas(job: Job, exact: Exact) -> Worker:
     found = second_deltas(prepared(replace(job, at=job.sample.x))[0], exact)
 
-    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        return Fit(_for_each_column(found[..., None], y))
+    def work(block: Block) -> Fit:
+        return Fit(_for_each_column(found[..., None], block.y))
 
     return work
 
@@ -114,10 +109,10 @@ def _operator_norms(job: Job, exact: Exact) -> Worker:
 
     plain, smoother = (None, at_rows(job, exact)) if job.method.iterations else (norms(None), None)
 
-    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+    def work(block: Block) -> Fit:
         if smoother is None:
-            return Fit(_for_each_column(plain, y))
-        return Fit(norms(_robust(smoother, y, prior, precision)[1][..., 0]))
+            return Fit(_for_each_column(plain, block.y))
+        return Fit(norms(_robust(smoother, block)[1][..., 0]))
 
     return work
 
@@ -128,21 +123,21 @@ def _status(job: Job, exact: Exact) -> Worker:
     flags = beside(raised * float(FitStatus.NEIGHBORS_RAISED), sample.x[0])
     plain = None if job.method.iterations else measured(smoother.job, exact, dropped_terms)
 
-    def work(y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
+    def work(block: Block) -> Fit:
         dropped = plain
         if dropped is None:
-            robust = _robust(smoother, y, prior, precision)[1]
+            robust = _robust(smoother, block)[1]
             dropped = measured(smoother.job, exact, dropped_terms, robust[..., 0])
         status = xp.where(xp.any(dropped > 0, axis=(1, 2)), flags + float(FitStatus.DEGREE_LOWERED), flags)
         if sample.real is not None:
             status = xp.where(sample.real[:, 0], status, float(FitStatus.NO_DATA))
-        return Fit(_for_each_column(status[:, None, None], y))
+        return Fit(_for_each_column(status[:, None, None], block.y))
 
     return work
 
 
 RESIDUALS = Task(_residuals, "rows")
-ROBUST_WEIGHTS = Task(_robust_weights, "rows")
+ROBUST_WEIGHTS = Task(_robust_weights, "rows", double=True)
 SLOPES = Task(_slopes, double=True)
 STATISTICS = Task(_statistics, 5, "plain", "measures")  # numbered as below
 SECOND_DELTAS = Task(_second_deltas, 2, "plain", "tiles")

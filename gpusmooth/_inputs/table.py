@@ -69,6 +69,7 @@ class Table:
             weights = self._ready(weights, "weights", own=weights.ndim > 1)
         self.own_weights = weights is not None and weights.ndim > 1
         self.weights = None if weights is None else self._weights(weights)
+        self.robust: Columns | None = None  # the weights of a robust fit's last pass, once they are known
         self.arrays = x, y, at, weights
 
     def _ready(self, array: Any, name: str, own: bool) -> Any:

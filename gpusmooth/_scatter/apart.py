@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from .._backend.arrays import Array, Index, pick
 from .._core.engine import Job
+from .._core.smoother import Block
 from .._core.tiled import TiledEngine
 from .._inputs.arrays import as_floats
 from .choose import LOOPS, Work
@@ -27,8 +28,14 @@ def smooth_apart(layout: Layout, work: Work, features: Array, count: Array) -> N
         smoother = work.task.prepare(
             Job(sample, at, method, place, share=min(work.share, 1.0)), choice.engine
         )
-        y = y if kept is None else pick(y, kept)
-        layout.write(block, smoother(y[..., None], None, layout.precision).values, targets, kept)
+
+        def present(values: Array) -> Array:
+            return (values if kept is None else pick(values, kept))[..., None]
+
+        robust = None if table.robust is None else present(layout.by_feature(table.robust, block, rows))
+        layout.write(
+            block, smoother(Block(present(y), layout.precision, robust=robust)).values, targets, kept
+        )
 
     cells = CELLS_IN_CACHE
     if choice.engine in LOOPS:

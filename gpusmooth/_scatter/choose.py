@@ -6,7 +6,7 @@ The estimates are nanoseconds on one core, or on a large GPU. Only their ratios 
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._config import settings
 from .._core.covered import COVERED_ROWS, CoveredEngine
@@ -16,6 +16,9 @@ from .._core.running import RUNNING_ROWS, RunningEngine
 from .._core.solve import pairs
 from .._core.tiled import TiledEngine
 from .task import SMOOTH, Task
+
+if TYPE_CHECKING:
+    from .._compiled.engine import CompiledEngine
 
 # Jobs that the array code finishes this fast never wait for numba.
 SMALL_JOB_SECONDS = 0.02
@@ -28,7 +31,7 @@ class Choice(NamedTuple):
     seconds: float
 
 
-def compiled_engine(job: Job) -> Engine:
+def compiled_engine(job: Job) -> "CompiledEngine":
     from .._compiled.engine import CompiledEngine
 
     return CompiledEngine(job)

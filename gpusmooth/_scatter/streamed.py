@@ -20,6 +20,7 @@ def smooth_streamed(
 ) -> None:
     """Fill the host's (m, features) `result`. `smooth` takes a table of some features, held on the place."""
     own = {"y": True, "x": table.paired, "at": table.own_targets, "weights": table.own_weights}
+    own["robust"] = table.robust is not None
     inputs: dict[str, Columns] = {name: getattr(table, name) for name in own if own[name]}
     host, half = Place(np, "cpu", place.memory), replace(place, memory=place.memory // 2)
     feature_bytes = 8 * (len(result) + sum(columns.rows for columns in inputs.values()))

@@ -2,17 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
-from .._backend.arrays import Array
 from .._core.engine import Exact, Fit, Job
 from .._core.method import Method
-from .._core.smoother import Smoother
+from .._core.smoother import Block, Smoother
 
-
-class Worker(Protocol):
-    def __call__(self, y: Array, prior: Array | None, precision: float, centred: bool = True) -> Fit:
-        """As `Smoother` is called."""
+Worker = Callable[[Block], Fit]
 
 
 @dataclass(frozen=True)

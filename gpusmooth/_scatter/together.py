@@ -10,6 +10,7 @@ from .._backend import progress
 from .._backend.arrays import Array, Index, pick, to_host
 from .._core.engine import Job
 from .._core.sample import relative
+from .._core.smoother import Block
 from .._core.solve import pairs
 from .._inputs.arrays import as_floats
 from .choose import Work
@@ -63,8 +64,9 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
             # Any value of the feature's own can stand in for a gap, and keeps its range.
             y = xp.where(present, y, xp.max(xp.where(present, y, -math.inf), axis=1, keepdims=True))
         # One product with the operator is accurate in float32 once centred, and in float64 as it is.
-        centred = table.single or not linear
-        fit = smoother(y if linear else as_floats(y), relative(prior)[0], layout.precision, centred)
+        y, as_it_is = y if linear and work.task is SMOOTH else as_floats(y), linear and not table.single
+        robust = None if table.robust is None else table.robust.read(block, place, order)
+        fit = smoother(Block(y, layout.precision, relative(prior)[0], robust, as_it_is=as_it_is))
         layout.write(block, fit.values, targets, kept)
         return fit.doubtful if gapped is None else gapped
 
