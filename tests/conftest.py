@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import pytest
 
 from gpusmooth._backend.arrays import to_host
 from gpusmooth._backend.device import why_no_gpu
+from gpusmooth._compiled.specialise import specialise
 from gpusmooth._core.covered import CoveredEngine
 from gpusmooth._core.running import RunningEngine
 from gpusmooth._core.tiled import TiledEngine
@@ -91,6 +93,7 @@ def forced(name):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choose.Work, "own_windows", own_windows)
+        patch.setattr(choose, "uses_numba", lambda _: name == "compiled")
         patch.setattr(choose.Work, "shares_windows", lambda *_: name == "shared")
         yield
 
@@ -107,6 +110,16 @@ def engine(request):
     device, name = request.param.split("-")
     with forced(name):
         yield library(device)
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    """Run the CPU's loops as plain Python, for tests of more variants than there is time to compile."""
+    from gpusmooth._compiled import cpu, engine, lanes
+
+    provided = {"UNSIGNED": int, "NEW_LANES": lambda: np.empty(lanes.LANES_LENGTH)}
+    loops = partial(specialise, modules=cpu.MODULES, jit=lambda f: f, hypot=np.hypot, **provided)
+    monkeypatch.setattr(engine, "loops", cache(loops))
 
 
 @pytest.fixture

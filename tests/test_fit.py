@@ -79,6 +79,7 @@ def by_definition(seed):
     return x, y, at, options, np.transpose(expected)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_statistics_of_random_problems(engine):
     for seed in range(12):
         x, y, at, options, expected = by_definition(seed)

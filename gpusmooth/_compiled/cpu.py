@@ -12,10 +12,11 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from . import cover, deltas, lanes, sweep, target, walk, window
+from . import cover, deltas, lanes, space, sweep, target, walk, window
 from .specialise import Variant, specialise
 
-ENTRY_POINTS = {"fit_features", "fit_covered", "sum_deltas"}
+MODULES = (window, target, sweep, cover, lanes, walk, deltas, space)
+ENTRY_POINTS = {"fit_features", "fit_covered", "sum_deltas", "weigh_targets"}
 # Only sums over rows may be reordered, which is what lets them vectorise. NaN keeps its meaning.
 REORDERED = {"moments", "fit_carefully", "sum_squares", "sum_of_squares", "sweep"}
 
@@ -57,7 +58,6 @@ def loops(variant: Variant) -> dict[str, Any]:
             dispatcher.enable_caching()
         return dispatcher
 
-    modules = (window, target, sweep, cover, lanes, walk, deltas)
     return specialise(
-        variant, modules, jit, math.hypot, UNSIGNED=np.uint64, NEW_LANES=intrinsic(_stack_lanes)
+        variant, MODULES, jit, math.hypot, UNSIGNED=np.uint64, NEW_LANES=intrinsic(_stack_lanes)
     )

@@ -81,27 +81,33 @@ def sum_of_squares(values: Any, count: Any) -> Any:
 
 
 def sum_deltas(x: Any, w: Any, count: Any, q: Any, width: Any, room: Any, bands: Any, deltas: Any) -> Any:
-    """Fill the (2, g) `deltas`. Each block has a row of `room`, and one of `bands` for its ends."""
+    """Fill the (2, g) `deltas`, or return False if a feature's blocks overflow `room`.
+
+    `bands` notes each block's rows, and where in `room` a row 0 would start.
+    """
     lanes = NEW_LANES()
     clear(lanes)
     for f in range(len(count)):
         xs = x[min(f, len(x) - 1)]
         walked = (0, 0, 0, 0)
-        first = 0.0
-        second = 0.0
+        used = 0
+        deltas[0, f] = deltas[1, f] = 0.0
         for i in range(-(-count[f] // LANES)):
             at = xs[i * LANES : min((i + 1) * LANES, count[f])]
             walked, reach, _, _ = place_targets(xs, lanes, count[f], q[f], width[f], at, walked)
             low, high = walked[2:]
-            bands[i, 0], bands[i, 1] = low, high
-            write_block(xs, w[min(f, len(w) - 1)], lanes, len(at), low, high, reach, room[i])
+            bands[i, 0], bands[i, 1], bands[i, 2] = low, high, used - low * LANES
+            block, used = room[used:], used + (high - low) * LANES
+            if used > len(room):
+                return False
+            write_block(xs, w[min(f, len(w) - 1)], lanes, len(at), low, high, reach, block)
             for j in range(len(at)):
-                room[i, (i * LANES + j - low) * LANES + j] += 1.0
-            first += sum_of_squares(room[i], (high - low) * LANES)
+                block[(i * LANES + j - low) * LANES + j] += 1.0
+            deltas[0, f] += sum_of_squares(block, (high - low) * LANES)
             for k in range(i + 1):
                 start, stop = max(low, bands[k, 0]), min(high, bands[k, 1])
                 if start < stop:
-                    left, right = room[i, (start - low) * LANES :], room[k, (start - bands[k, 0]) * LANES :]
+                    left, right = block[(start - low) * LANES :], room[bands[k, 2] + start * LANES :]
                     # M is symmetric, so what lies left of the diagonal counts twice.
-                    second += (1.0 if k == i else 2.0) * squared_product(left, right, stop - start)
-        deltas[0, f], deltas[1, f] = first, second
+                    deltas[1, f] += (1.0 if k == i else 2.0) * squared_product(left, right, stop - start)
+    return True

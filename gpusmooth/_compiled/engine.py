@@ -8,7 +8,11 @@ import numpy as np
 from .._backend.arrays import Array, slices
 from .._core.digest import digest
 from .._core.engine import Fit, Job
+from .._core.method import Method
 from .._core.running import RUNNING_ROWS
+from .._core.sample import Points, Sample
+from .._core.space import distances
+from .._core.tile import Windows
 from .cpu import loops
 from .lanes import LANES
 from .specialise import Variant
@@ -27,6 +31,21 @@ def _input(array: Array, dtype: Any = np.float64) -> Array:
     view = np.ascontiguousarray(array[:1] if repeated else array, dtype).view()
     view.flags.writeable = False
     return view
+
+
+def compiled_weights(
+    sample: Sample, x: Points, at: Points, real: Array | None, method: Method
+) -> tuple[Array, Windows]:
+    """As `_core.space.space_weights`."""
+    (groups, rows), targets = x[0].shape, at[0].shape[1]
+    weights, windows, number = np.empty((groups, targets, rows)), np.empty((4, groups, targets)), np.empty(1)
+    count = np.full(groups, rows) if real is None else real.sum(axis=1)
+    loops(Variant(method.kernel, 0, method.adaptive, False, False))["weigh_targets"](
+        *map(_input, (np.array(x), np.array(at), distances(at))),
+        *(_input(size, np.int64) for size in (count, sample.neighbors)), _input(sample.stretch(method)),
+        weights, weights.view(np.int64), windows, number, number.view(np.int64),
+    )  # fmt: skip
+    return weights, Windows(*windows)
 
 
 class CompiledEngine:
@@ -52,9 +71,15 @@ class CompiledEngine:
         method, weights, rows = self._job.method, self._job.sample.weights, self._x.shape[1]
         variant = Variant(method.kernel, method.degree, method.adaptive, weights is not None, False)
         blocks, deltas = -(-rows // LANES), np.empty((2, len(self._job.sample.count)))
-        room = np.empty((blocks, rows * LANES)), np.empty((blocks, 2), np.int64)
-        weights = self._x if weights is None else _input(weights)
-        loops(variant)["sum_deltas"](self._x, weights, *self._sizes, *room, deltas)
+        arguments = (self._x, self._x if weights is None else _input(weights), *self._sizes)
+        band, bands = (
+            int(self._job.sample.neighbors.max() * method.reach) + 2 * LANES,
+            np.empty((blocks, 3), np.int64),
+        )
+        while not loops(variant)["sum_deltas"](
+            *arguments, np.empty(blocks * LANES * min(band, rows)), bands, deltas
+        ):
+            band *= 2  # for ties, or a wide Gaussian
         return deltas
 
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:

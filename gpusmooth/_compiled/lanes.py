@@ -37,7 +37,7 @@ def place_targets(x: Any, lanes: Any, count: Any, q: Any, width: Any, at: Any, w
     for j in range(LANES):
         scale, reach, _ = WINDOW(lanes[BANDWIDTH + j], lanes[NEAREST + j], abs(lanes[AT + j]))
         lanes[SCALE + j], lanes[REACH + j] = scale, reach
-    left, right, reach = math.inf, -math.inf, 0.0
+    left, right, reach = math.inf, -math.inf, lanes[REACH]
     for j in range(len(at)):
         reach = max(reach, lanes[REACH + j])
         left = min(left, lanes[AT + j] - lanes[REACH + j])

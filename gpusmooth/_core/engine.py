@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from .._backend.arrays import Array
 from .._backend.device import Place
@@ -29,6 +29,7 @@ class Job:
     share: float = 0.0  # of the rows in a typical window, if known
     diagnostic: Diagnostic = None
     room: float = 0.25  # the share of the memory in which tiles may be kept
+    weigher: Callable[..., Any] | None = None  # a faster `space.space_weights`
 
     @property
     def two_outputs(self) -> bool:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, differences, namespace
+from .._backend.arrays import Array, differences, dot, namespace
 from .basis import Basis, monomials, orthonormal_basis, readouts
 from .sample import Points
 from .solve import Factors, pairs
@@ -27,27 +27,42 @@ def offsets(x: Points, at: Points) -> list[Array]:
     return [differences(rows, targets) for rows, targets in zip(x, at, strict=True)]
 
 
-def weighted_basis(tile: Weighted, degree: int, slopes: bool) -> Basis:
+def _weights(tile: Weighted) -> Array:
     weights = tile.kernel if tile.prior is None else tile.kernel * tile.prior[:, None, :]
     if tile.robust is not None:
         xp = namespace(weights)
         damped = weights * tile.robust[:, None, :]
         weights = xp.where(xp.sum(damped, axis=-1, keepdims=True) > 0, damped, weights)
-    return orthonormal_basis(weights, offsets(tile.x, tile.at), tile.windows.blur[..., None], degree, slopes)
+    return weights
 
 
-def operator_rows(tile: Weighted, degree: int, slopes: bool, y: Array | None = None) -> list[Array]:
-    """The (g, t, r) operators for the value and, if wanted, the slope. Given (g, r, 1) `y`, times that."""
+def weighted_basis(tile: Weighted, degree: int, slopes: bool) -> Basis:
+    return orthonormal_basis(
+        _weights(tile), offsets(tile.x, tile.at), tile.windows.blur[..., None], degree, slopes
+    )
+
+
+def operator_rows(
+    tile: Weighted, degree: int, slopes: bool, y: Array | None = None, leverage: bool = False
+) -> list[Array]:
+    """The (g, t, r) operators for the value and, if wanted, the slope. Given (g, r, 1) `y`, times that.
+
+    If wanted, they are followed by the (g, t, 1) `leverage`: what a row of weight 1 at the target counts.
+    """
 
     def carefully(part: Weighted, values: Array | None) -> list[Array]:
-        operators = weighted_basis(part, degree, slopes).operators()
-        return operators if values is None else [operator @ values for operator in operators]
+        basis = weighted_basis(part, degree, slopes)
+        outputs = [operator if values is None else operator @ values for operator in basis.operators()]
+        if leverage:
+            at_target, total = basis.readouts[..., 0, :], namespace(part.kernel).sum(_weights(part), axis=-1)
+            outputs.append((dot(at_target, at_target) / total)[..., None])
+        return outputs
 
     if not isinstance(tile.kernel, np.ndarray):
         # Picking out the doubtful windows, as below, would wait for the device at every tile.
         return carefully(tile, y)
 
-    outputs, sound = _from_moments(tile, degree, slopes, y)
+    outputs, sound = _from_moments(tile, degree, slopes, y, leverage)
     if not sound.all():
         group, target = np.nonzero(~sound)
         one_each = (group, target, None)
@@ -63,7 +78,9 @@ def operator_rows(tile: Weighted, degree: int, slopes: bool, y: Array | None = N
     return outputs
 
 
-def _from_moments(tile: Weighted, degree: int, slopes: bool, y: Array | None) -> tuple[list[Array], Array]:
+def _from_moments(
+    tile: Weighted, degree: int, slopes: bool, y: Array | None, leverage: bool
+) -> tuple[list[Array], Array]:
     """With one polynomial basis for the whole tile, the moments of all windows are one matrix product."""
     unit = 1.0 / tile.windows.reach.max(axis=1, keepdims=True)
     centres = [x.sum(axis=1, keepdims=True) / x.shape[1] for x in tile.x]
@@ -80,9 +97,12 @@ def _from_moments(tile: Weighted, degree: int, slopes: bool, y: Array | None) ->
     np.matmul(products.swapaxes(0, 1), tile.kernel.mT, out=moments.swapaxes(0, 1))
 
     factors = Factors(list(moments[: len(entries)]), len(terms))
-    outputs = []
+    outputs: list[Array] = []
+    leverages: list[Array] = []
     for readout in readouts(targets, degree, unit if slopes else None):
         solution = np.array(factors.solve(readout))
+        if leverage and not leverages:
+            leverages.append((solution * readout).sum(axis=0)[..., None])
         if y is None:
             output = solution.transpose(1, 2, 0) @ products[: len(terms)].swapaxes(0, 1)
             output *= tile.kernel
@@ -90,7 +110,7 @@ def _from_moments(tile: Weighted, degree: int, slopes: bool, y: Array | None) ->
             output = (solution * moments[len(entries) :]).sum(axis=0)[..., None]
         outputs.append(output)
     # Products for a far row may overflow, and its weight of 0 would then not remove it.
-    return outputs, factors.sound() & np.isfinite(moments[-1])
+    return outputs + leverages, factors.sound() & np.isfinite(moments[-1])
 
 
 def moment_matrices(tile: Weighted, degree: int, slopes: bool) -> tuple[Array, Array]:

@@ -7,9 +7,10 @@ import array_api_extra as xpx
 import numpy as np
 
 from .._backend.arrays import ALL, Array, namespace, slices
-from .kernels import window_rule, window_shapes
+from .kernels import kernel_weights, window_rule, window_shapes
 from .method import Method
-from .sample import Sample
+from .operators import offsets
+from .sample import Points, Sample
 from .tile import Tile, TileSize, Windows
 
 TARGETS_PER_TILE = 64
@@ -22,9 +23,12 @@ def distances(offsets: Sequence[Array]) -> Array:
     return namespace(squares).sqrt(squares)
 
 
-def space_windows(sample: Sample, distance: Array, size: Array, method: Method) -> Windows:
-    """The windows of targets with (g, targets, rows) distances, `size` from the origin."""
-    xp = namespace(distance)
+def space_weights(
+    sample: Sample, x: Points, at: Points, real: Array | None, method: Method
+) -> tuple[Array, Windows]:
+    """The (g, t, r) kernel weights of some rows `x` of the sample, which may be padding unless `real`."""
+    xp, distance = namespace(x[0]), distances(offsets(x, at))
+    distance = distance if real is None else xp.where(real[:, None, :], distance, xp.inf)
     nearest = xp.min(distance, axis=-1)
     if method.adaptive:
         q = sample.neighbors
@@ -35,7 +39,8 @@ def space_windows(sample: Sample, distance: Array, size: Array, method: Method) 
     else:
         h = xp.ones_like(nearest)  # the predictors are in units of their bandwidths
     h = h * sample.column(sample.stretch(method))
-    return Windows(nearest, *window_shapes(method.kernel, method.adaptive, h, nearest, size))
+    windows = Windows(nearest, *window_shapes(method.kernel, method.adaptive, h, nearest, distances(at)))
+    return kernel_weights(method.kernel, distance, *(field[..., None] for field in windows[:3])), windows
 
 
 def spatial_order(at: Array) -> Array:

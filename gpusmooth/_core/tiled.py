@@ -14,12 +14,14 @@ from .line import line_tiles, line_windows
 from .operators import Weighted, moment_matrices, offsets, operator_rows
 from .readout import fit_moments
 from .solve import pairs
-from .space import distances, space_tiles, space_windows, spatial_order
+from .space import space_tiles, space_weights, spatial_order
 from .tile import Tile, TileSize, Windows, stack
 
 PAIRS_IN_CACHE = 2**19
 # Starting a tile costs as much as weighing this many pairs: on the host, on a device, and in a stack there.
 HOST_OVERHEAD, DEVICE_OVERHEAD, STACKED_OVERHEAD = 20_000, 3_000_000, 120_000
+# The same where a compiled loop does the weighing.
+COMPILED_OVERHEAD = 600_000
 # Multiplying this many columns by a weight costs as much as working the weight out.
 HOST_COLUMNS, DEVICE_COLUMNS = 100, 10_000
 # A device's matrix products work on targets in multiples of this.
@@ -30,16 +32,15 @@ TILES_AT_ONCE = 256
 
 
 class TiledEngine:
-    diagnoses = False
-
     def __init__(self, job: Job) -> None:
-        self._job = job
+        self._job, self.diagnoses = job, job.diagnostic == "leverage"
         self._at, self._order = job.at, None
         sample, method, place = job.sample, job.method, job.place
         (groups, rows), targets = sample.x[0].shape, job.at[0].shape[1]
 
         stacks = not place.on_host and method.predictors == groups == 1 and job.columns > 1
         overhead: float = HOST_OVERHEAD if place.on_host else STACKED_OVERHEAD if stacks else DEVICE_OVERHEAD
+        overhead = overhead if job.weigher is None else COMPILED_OVERHEAD
         overhead /= 1 + job.columns * job.passes / (HOST_COLUMNS if place.on_host else DEVICE_COLUMNS)
         matrices = len(pairs(method.terms)) if job.own_weights else 0
         # A quarter of the memory each for one tile's temporaries and for what is kept of all tiles.
@@ -79,7 +80,8 @@ class TiledEngine:
             outputs, doubtful = self._by_moments(y, weights)
         if self._order is not None:
             outputs = [unsort(output, self._order) for output in outputs]
-        return Fit(outputs[0], outputs[1] if self._job.slopes else None, doubtful)
+        slopes = outputs[1] if self._job.slopes else None
+        return Fit(outputs[0], slopes, doubtful, *outputs[1 + self._job.slopes :])
 
     def _each_tile(self, work: Callable[[Tile], None]) -> None:
         def on_device(tile: Tile) -> None:
@@ -118,44 +120,47 @@ class TiledEngine:
         if method.predictors == 1:
             distance = xp.abs(offsets(x, at)[0])
             windows = Windows(*(pick(field, targets) for field in self._windows))
+            weights = kernel_weights(method.kernel, distance, *(field[..., None] for field in windows[:3]))
         else:
-            distance = distances(offsets(x, at))
-            if sample.real is not None:
-                distance = xp.where(pick(sample.real, rows)[:, None, :], distance, xp.inf)
-            windows = space_windows(sample, distance, distances(at), method)
-        weights = kernel_weights(method.kernel, distance, *(field[..., None] for field in windows[:3]))
+            real = None if sample.real is None else pick(sample.real, rows)
+            weights, windows = (self._job.weigher or space_weights)(sample, x, at, real, method)
         return Weighted(
             weights, x, at, windows, None if sample.weights is None else pick(sample.weights, rows)
         )
 
     def _by_operators(self, y: Array, robust: Array | None) -> list[Array]:
-        """All columns of a geometry have the same weights, so the fit is one linear operator."""
-        job, xp = self._job, self._job.place.xp
-        outputs = [empty((y.shape[0], self._at[0].shape[1], y.shape[2]), y) for _ in range(1 + job.slopes)]
+        """All columns of a geometry have the same weights, so the fit is one linear operator.
+
+        Return the values, then the slopes and the leverages if they are wanted.
+        """
+        job, xp, shape = self._job, self._job.place.xp, (y.shape[0], self._at[0].shape[1])
+        outputs = [empty((*shape, y.shape[2]), y) for _ in range(1 + job.slopes)]
+        leverages = [empty((*shape, 1), y)] if self.diagnoses else []
 
         def build(tile: Tile) -> list[Array]:
-            operators = operator_rows(self._weigh(tile), job.method.degree, job.slopes)
+            operators = operator_rows(self._weigh(tile), job.method.degree, job.slopes, None, self.diagnoses)
             return [xp.astype(operator, y.dtype, copy=False) for operator in operators]
 
         def multiply(tile: Tile) -> None:
             operators = self._remembered("operators", tile, build, len(outputs))
             for part, within in tile.parts():
                 band = pick(y, part.rows)
-                for output, operator in zip(outputs, operators, strict=True):
+                for output, operator in zip(outputs, operators, strict=False):
                     matmul_into(output, (ALL, part.targets, ALL), operator[within], band)
+                for output in leverages:
+                    output[:, part.targets, :] = operators[-1][(*within[:2], ALL)]
 
         def fit_one_column(tile: Tile) -> None:
             weighted = self._remembered("weights", tile, self._weigh, 1)
             if robust is not None:
                 weighted = weighted._replace(robust=pick(robust, tile.rows))
             band = xp.astype(pick(y, tile.rows), xp.float64, copy=False)
-            for output, fit in zip(
-                outputs, operator_rows(weighted, job.method.degree, job.slopes, band), strict=True
-            ):
+            fits = operator_rows(weighted, job.method.degree, job.slopes, band, self.diagnoses)
+            for output, fit in zip(outputs + leverages, fits, strict=True):
                 output[:, tile.targets, :] = xp.astype(fit, y.dtype, copy=False)
 
         self._each_tile(fit_one_column if job.columns == 1 else multiply)
-        return outputs
+        return outputs + leverages
 
     def _by_moments(self, y: Array, weights: Array) -> tuple[list[Array], Array | None]:
         """The columns share their windows but not their weights: sum moments by products, then solve."""

@@ -25,9 +25,8 @@ from .._core.space import distances
 from .._core.tile import Tile
 from .._core.tiled import TiledEngine
 from .._scatter.choose import LOOPS
+from .._scatter.task import EXACT_ROWS
 
-# With one predictor and more rows than this, only some targets are measured and the rest interpolated.
-EXACT_ROWS = 10_000
 # Measured targets are at most this share of a window's reach apart. Their values differ by at most the
 # second share, and the straight line between them has been seen to miss by at most the third.
 NODE_SPACING, MOST_STEP, MOST_MISS = 1 / 16, 0.02, 2e-4
@@ -65,7 +64,7 @@ def dropped_terms(tile: Weighted, degree: int) -> Array:
 
 class Measurer(TiledEngine):
     def __init__(self, job: Job) -> None:
-        super().__init__(replace(job, columns=1, passes=1, own_weights=False, slopes=False))
+        super().__init__(replace(job, columns=1, passes=1, own_weights=False, slopes=False, diagnostic=None))
 
     def measure(self, measure: Measure, robust: Array | None) -> Array:
         """The (g, m, numbers) measures of the fit with (g, n) `robust` weights."""

@@ -71,7 +71,7 @@ def _fits_in_memory(sample: Sample, method: Method) -> bool:
 
 
 def _deltas(job: Job, exact: Exact) -> tuple[Array, Array]:
-    if exact is compiled_engine and job.sample.count.max() <= DENSE_ROWS:
+    if exact is compiled_engine:
         return tuple(compiled_engine(job).deltas())
     xp, blocks = job.place.xp, Measurer(job).residual_bands()
 

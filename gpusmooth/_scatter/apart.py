@@ -5,7 +5,7 @@ from dataclasses import replace
 from .._backend.arrays import Array, Index, pick
 from .._core.engine import Job
 from .._core.smoother import Block
-from .._core.tiled import TiledEngine
+from .._core.tiled import COMPILED_OVERHEAD, TiledEngine
 from .._inputs.arrays import as_floats
 from .choose import LOOPS, Work
 from .layout import CELLS_IN_CACHE, Layout, blocks_of
@@ -15,7 +15,7 @@ def smooth_apart(layout: Layout, work: Work, features: Array, count: Array) -> N
     """`count` holds the rows present for every feature of the table."""
     table, method, longest = layout.table, layout.method, layout.longest
     choice = work.own_windows(len(features))
-    place = layout.place.for_work(choice.seconds)
+    place, weigher = layout.place.for_work(choice.seconds), work.weigher(choice.seconds)
 
     def smooth_block(block: Index) -> None:
         rows, targets = layout.points(block)
@@ -25,9 +25,8 @@ def smooth_apart(layout: Layout, work: Work, features: Array, count: Array) -> N
             at = sample.x
         else:
             at = tuple(place.xp.broadcast_to(axis, (y.shape[0], table.targets)) for axis in targets.points)
-        smoother = work.task.prepare(
-            Job(sample, at, method, place, share=min(work.share, 1.0)), choice.engine
-        )
+        job = Job(sample, at, method, place, share=min(work.share, 1.0), weigher=weigher)
+        smoother = work.task.prepare(job, choice.engine)
 
         def present(values: Array) -> Array:
             return (values if kept is None else pick(values, kept))[..., None]
@@ -46,6 +45,7 @@ def smooth_apart(layout: Layout, work: Work, features: Array, count: Array) -> N
     if choice.engine is TiledEngine:
         # Several predictors are tiled in space for one feature at a time only, so large ones go singly.
         pairs, most = (longest * work.window, 2**23) if method.predictors == 1 else (longest**2, 2**18)
+        most = 2**22 if weigher is not None and pairs < 2 * COMPILED_OVERHEAD else most
         size = min(size, place.batch(8 * max(pairs, 1), most / max(pairs, 1)))
     blocks, share = blocks_of(features, size), len(features) / table.y.count
     # Few or huge features take turns, and the threads share each one's targets instead.

@@ -3,10 +3,11 @@
 The estimates are nanoseconds on one core, or on a large GPU. Only their ratios matter, and only roughly.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._config import settings
 from .._core.covered import COVERED_ROWS, CoveredEngine
@@ -15,7 +16,7 @@ from .._core.method import Method
 from .._core.running import RUNNING_ROWS, RunningEngine
 from .._core.solve import pairs
 from .._core.tiled import TiledEngine
-from .task import SMOOTH, Task
+from .task import EXACT_ROWS, SMOOTH, Task
 
 if TYPE_CHECKING:
     from .._compiled.engine import CompiledEngine
@@ -57,6 +58,12 @@ def numba_installed() -> bool:
     return find_spec("numba") is not None
 
 
+def uses_numba(seconds: float) -> bool:
+    """For work that would take array code so long."""
+    compiled = settings.get().compiled
+    return compiled is True or (compiled == "auto" and seconds >= SMALL_JOB_SECONDS and numba_installed())
+
+
 @dataclass(frozen=True)
 class Work:
     """The size of one feature's fit."""
@@ -84,8 +91,9 @@ class Work:
         """What a task that looks at the operator spends on each geometry. Long series are sampled."""
         if self.task.needs is None or (by_loops and self.task.needs == "leverages"):
             return 0.0
-        targets = self.targets if self.rows <= 10_000 or self.method.predictors > 1 else 1000
-        host, device = (1.5, 0.005) if by_loops and self.task.needs == "measures" else (8, 0.5)
+        targets = self.targets if self.rows <= EXACT_ROWS or self.method.predictors > 1 else 1000
+        host, device = (0.5, 0.005) if by_loops and self.task.needs == "measures" else (8, 0.5)
+        host = 2 if by_loops and self.task.needs == "tiles" else host
         return self.task.fits * targets * (self.window + 32) * (host if self.on_host else device)
 
     @property
@@ -95,8 +103,21 @@ class Work:
         return self.task.fits * cells * (2 + 8 * self.method.interpolate)
 
     @property
+    def searching(self) -> float:
+        """Finding one target's neighbours, which only several predictors make slow."""
+        return min(10.0 * self.rows, 4000.0) * (self.method.predictors > 1)
+
+    @property
     def gpu_loops(self) -> bool:
         return self.on_cupy and self.method.predictors == 1 and settings.get().compiled is not False
+
+    def weigher(self, seconds: float) -> Callable[..., Any] | None:
+        """For several predictors, the compiled weights, if they would take array code so many `seconds`."""
+        if not (self.on_host and self.method.predictors > 1 and uses_numba(seconds)):
+            return None
+        from .._compiled.engine import compiled_weights
+
+        return compiled_weights
 
     def shared_engine(self, own_weights: bool) -> Exact:
         plain = not (own_weights or self.method.iterations or self.method.interpolate)
@@ -113,7 +134,9 @@ class Work:
                 setup + self.measuring() + self.fits * per_fit + 0.004 * products * features * self.handling
             )
         per_pair = 4 * products + 0.035 * products * features
-        setup = 2e5 * products + self.measuring() + self.fits * (self.window + 32) * per_pair
+        setup = (
+            2e5 * products + self.measuring() + self.fits * ((self.window + 32) * per_pair + self.searching)
+        )
         return 1e-9 * (setup + features * (self.handling + 2 * (products - 1) * self.fits))
 
     def own_windows(self, features: int) -> Choice:
@@ -126,7 +149,7 @@ class Work:
             seconds = 1e-9 * (1e6 + features * (each + self.measuring(self.gpu_loops) + 0.05 * self.handling))
             return Choice(gpu_engine if self.gpu_loops else TiledEngine, seconds)
         per_fit: dict[Exact, float] = {
-            TiledEngine: 60 * method.terms + (window + 16) * (2 + method.predictors)
+            TiledEngine: 60 * method.terms + (window + 16) * (2 + method.predictors) + self.searching
         }
         if method.predictors == 1:
             # Running sums pass over all the rows, however few the targets.
@@ -135,10 +158,8 @@ class Work:
                 per_fit[RunningEngine] = (500 + 4e6 / (window + 1)) * sparse
             else:
                 per_fit[CoveredEngine] = 3 * COVERED_ROWS + 100 * sparse
-            compiled = settings.get().compiled
             by_arrays = self.fits * min(per_fit.values()) + self.measuring()
-            small = 1e-9 * features * by_arrays < SMALL_JOB_SECONDS
-            if compiled is True or (compiled == "auto" and not small and numba_installed()):
+            if uses_numba(1e-9 * features * by_arrays):
                 direct = 0.2 * window if method.kernel.compact else 0.8 * window
                 linear = 0.2 * RUNNING_ROWS * sparse if method.kernel.compact else 2500 + 25 * sparse
                 per_fit = {compiled_engine: 10 + min(direct, linear)}
@@ -152,6 +173,8 @@ class Work:
         one_product = not (own_weights or self.method.iterations)
         if one_product and own.engine is TiledEngine and features == all_features:
             return True
+        if features == 1 < all_features and self.method.predictors > 1:
+            return False  # the same tiles, but one feature at a time
         to_beat = own.seconds
         if own.engine is compiled_engine and settings.get().compiled == "auto":
             to_beat = max(to_beat, SMALL_JOB_SECONDS)

@@ -8,6 +8,9 @@ from .._core.engine import Exact, Fit, Job
 from .._core.method import Method
 from .._core.smoother import Block, Smoother
 
+# With one predictor and more rows than this, only some targets are measured and the rest interpolated.
+EXACT_ROWS = 10_000
+
 Worker = Callable[[Block], Fit]
 
 
@@ -19,7 +22,7 @@ class Task:
     # Features cannot share a geometry if the task looks at an operator that their own weights change.
     operator: Literal["unused", "plain", "robust"] = "unused"
     # For estimates of time: what it needs of every window. The scalar loops get "leverages" with their
-    # fits and "measures" in a few sweeps, but "tiles" are array code whatever the engine.
+    # fits and "measures" in a few sweeps, but "tiles" of the operator must be multiplied.
     needs: Literal["leverages", "measures", "tiles"] | None = None
     fits: int = 1
     double: bool = False  # whether the output is still to be scaled, and so is float64 whatever y is

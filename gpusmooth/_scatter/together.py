@@ -42,7 +42,9 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
     own_weights = gaps == "as weights" or table.own_weights
     linear = not (own_weights or method.iterations)
     place = layout.place.for_work(work.shared_seconds(len(features), own_weights))
-    job = Job(sample, targets.points, method, place, len(features), own_weights=not linear)
+    # One geometry gains less from numba than many do, and so waits for it only if it is larger.
+    weigher = work.weigher(0.25 * work.shared_seconds(0, False))
+    job = Job(sample, targets.points, method, place, len(features), own_weights=not linear, weigher=weigher)
     share = len(features) / table.y.count
     with progress.share(0.5 * share if work.task.needs else 0.0):
         smoother = work.task.prepare(job, work.shared_engine(own_weights))
