@@ -12,11 +12,15 @@ from ._containers.labels import labels_of, unlabelled
 from ._core.kernels import KERNELS
 from ._core.method import Method
 from ._inputs.arrays import as_array, as_floats, loaded
+from ._inputs.coordinates import Ruler
 from ._inputs.kinds import is_labelled, is_sparse
 from ._inputs.options import one_of, whole_number
 from ._kernel_smooth import kernel_smooth
 from ._loess import loess
-from ._methods import DEFAULT_SPAN
+from ._methods import DEFAULT_SPAN, is_auto
+from ._scatter.presence import positive
+from ._select import select_span
+from ._widths import sigma_to_fwhm
 
 __all__ = ["KernelRegressor", "LoessRegressor"]
 
@@ -25,6 +29,9 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
     """A local fit has no coefficients, so fitting keeps the data and predicting does the work."""
 
     def _smooth(self, at: Any) -> Array:
+        raise NotImplementedError
+
+    def _choose_window(self) -> None:
         raise NotImplementedError
 
     def _predictors(self, X: Any, reset: bool) -> Any:
@@ -52,6 +59,7 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
             raise ValueError("the sample weights are all zero, so there is nothing to fit")
         self.X_, self.y_ = predictors.copy(), labels.y.copy()
         self.weights_ = None if weights is None else as_array(weights, "weights").copy()
+        self._choose_window()
         self._smooth(self.X_[:0])  # checks the parameters, at no targets
         return self
 
@@ -109,7 +117,7 @@ class LoessRegressor(_LocalRegressor):
 
     Parameters
     ----------
-    span : float, or one per output, optional
+    span : float, one per output, or "auto", optional
         The share of the rows in each window. By default it is 0.3, or as much more as the
         polynomial needs on a small table; if all its rows are too few, the degree is lowered.
     neighbors, degree, kernel, sigma_ratio, iterations, normalize, extrapolate, surface, device
@@ -122,6 +130,8 @@ class LoessRegressor(_LocalRegressor):
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if the columns of `X` had names.
+    span_, degree_
+        As given or chosen.
 
     Examples
     --------
@@ -166,16 +176,25 @@ class LoessRegressor(_LocalRegressor):
         """
         return self._keep(X, y, weights)
 
-    def _smooth(self, at: Any) -> Array:
-        options, (rows, predictors) = self.get_params(), self.X_.shape
+    def _choose_window(self) -> None:
+        rows, predictors = self.X_.shape
         kernel = KERNELS[one_of(self.kernel, "kernel", KERNELS)]
         degrees = range(whole_number(self.degree, "degree", 0, 2) + 1)
         fewest = [Method(kernel, degree, predictors).fewest_neighbors for degree in degrees]
         if rows < fewest[0]:
             raise ValueError(f"n_samples={rows} is too few: a window needs {fewest[0]} rows")
+        self.span_, self.degree_ = self.span, self.degree
         if self.span is None and self.neighbors is None:
-            options["degree"] = degree = max(degree for degree in degrees if fewest[degree] <= rows)
-            options["span"] = max(DEFAULT_SPAN, fewest[degree] / rows)
+            self.degree_ = max(degree for degree in degrees if fewest[degree] <= rows)
+            self.span_ = max(DEFAULT_SPAN, fewest[self.degree_] / rows)
+        elif is_auto(self.span) and self.neighbors is None:
+            options = {
+                name: value for name, value in self.get_params().items() if name not in ("span", "neighbors")
+            }
+            self.span_ = select_span(self.X_, self.y_, weights=self.weights_, **options).span
+
+    def _smooth(self, at: Any) -> Array:
+        options = {**self.get_params(), "span": self.span_, "degree": self.degree_}
         return loess(self.X_, self.y_, at=at, weights=self.weights_, **options)
 
 
@@ -186,7 +205,8 @@ class KernelRegressor(_LocalRegressor):
     ----------
     bandwidth : float or time delta, one per predictor, or "auto", optional
         σ for the Gaussian kernel and the radius for the others, in the units of `X`.
-        Without `fwhm` it is 1 by default, which suits standardised predictors.
+        Without `fwhm`, the default is Scott's rule: a Gaussian's σ is each predictor's standard
+        deviation times n^(−1 / (d + 4)), and other kernels have the same FWHM.
     fwhm, kernel, degree, device
         As in `gpusmooth.kernel_smooth`.
 
@@ -197,6 +217,8 @@ class KernelRegressor(_LocalRegressor):
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if the columns of `X` had names.
+    bandwidth_
+        As given, or by Scott's rule.
 
     Examples
     --------
@@ -233,8 +255,22 @@ class KernelRegressor(_LocalRegressor):
         """
         return self._keep(X, y, sample_weight)
 
-    def _smooth(self, at: Any) -> Array:
-        options = self.get_params()
+    def _choose_window(self) -> None:
+        self.bandwidth_ = self.bandwidth
         if self.bandwidth is None and self.fwhm is None:
-            options["bandwidth"] = 1.0
+            ruler, kernel = Ruler(self.X_, None), KERNELS[one_of(self.kernel, "kernel", KERNELS)]
+            sigma = _scott(ruler(self.X_), np.ones(len(self.X_)) if self.weights_ is None else self.weights_)
+            self.bandwidth_ = ruler.as_given(sigma_to_fwhm(sigma) / kernel.fwhm)
+
+    def _smooth(self, at: Any) -> Array:
+        options = {**self.get_params(), "bandwidth": self.bandwidth_}
         return kernel_smooth(self.X_, self.y_, at=at, weights=self.weights_, **options)
+
+
+def _scott(x: Array, weights: Array) -> Array:
+    x, weights = np.ma.masked_invalid(x), as_floats(weights)
+    counts = np.where(positive(weights), weights, 0.0).reshape(len(x), -1).mean(axis=1)
+    variance = np.ma.average((x - np.ma.average(x, axis=0, weights=counts)) ** 2, axis=0, weights=counts)
+    # Weights that sum to less than the number of rows are shares rather than counts.
+    rows = max(counts.sum(), np.count_nonzero(counts), 1)
+    return np.sqrt(np.ma.masked_equal(variance, 0).filled(1.0)) * rows ** (-1 / (x.shape[1] + 4))

@@ -43,6 +43,14 @@ def test_fit_and_residuals(xp):
     )
 
 
+def test_a_thinned_feature_is_drawn_as_it_was_fitted():
+    frame = pd.DataFrame(np.where(np.arange(80)[:, None] < [0, 72], np.nan, Y), columns=[101, 102])
+    fit = gs.fit_loess(X, frame)
+    points, curve = plot.fit(fit, feature=102, ax=axes()).lines
+    assert_array_equal(points.get_xdata(), X[72:])
+    assert_allclose(curve.get_ydata(), fit.predict(curve.get_xdata())[102])
+
+
 def test_labels_stay_text_and_dates_stay_dates():
     days = pd.date_range("2024-01-01", periods=80, name=TEXT)
     frame = pd.DataFrame(Y, days, ["a", TEXT])
@@ -95,7 +103,7 @@ def test_what_cannot_be_drawn():
     with pytest.raises(ValueError, match="Feature 0 has no data"):
         plot.fit(gs.fit_loess(X, X * np.nan))
     with pytest.raises(ValueError, match="pass the axis of their"):
-        plot.scores(gs.select_span(X, Y.T, axis=1))
+        plot.scores(gs.select_span(X, Y.T, axis=1), axis=0)
     with pytest.raises(ValueError, match="pass one slice"):
         plot.images(np.ones((2, 2, 2)), np.ones((2, 2, 2)))
 

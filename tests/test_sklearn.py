@@ -58,6 +58,21 @@ def test_dates():
     assert_allclose(fit, gs.kernel_smooth(range(200), Y, bandwidth=3)[5:9])
 
 
+def test_default_and_chosen_windows_follow_the_data():
+    small = KernelRegressor().fit(1e-3 * X, Y)
+    assert_allclose(small.bandwidth_, 1e-3 * X.std() * 200**-0.2)
+    assert_allclose(small.predict(1e-3 * AT), KernelRegressor().fit(X, Y).predict(AT))
+    days = np.arange("2024-01-01", "2024-07-19", dtype="datetime64[D]")[:, None]
+    assert_allclose(
+        KernelRegressor().fit(days, Y).predict(days),
+        KernelRegressor().fit(days.view(int), Y).predict(days.view(int)),
+        atol=1e-9,
+    )
+    chosen = LoessRegressor("auto", iterations=1).fit(X, GAPPED)
+    assert_allclose(chosen.span_, gs.select_span(X, GAPPED, iterations=1).span)
+    assert_allclose(chosen.predict(AT), gs.loess(X, GAPPED, at=AT, span="auto", iterations=1))
+
+
 def test_indexes_that_differ():
     with pytest.raises(ValueError, match="y and X label their samples differently"):
         LoessRegressor().fit(pd.DataFrame(X), pd.DataFrame(Y)[::-1])

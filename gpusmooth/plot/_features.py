@@ -17,7 +17,7 @@ HOST = Place(np, "cpu", HOST_MEMORY)
 
 
 class Feature(NamedTuple):
-    """Host vectors over the rows that are present."""
+    """Host vectors over all rows. An absent one has a y of NaN, and the x of another."""
 
     x: Array
     y: Array
@@ -37,10 +37,11 @@ def numbers(array: Any, name: str) -> Array:
 
 
 def find(feature: Any, labels: Labels) -> tuple[int, str]:
-    """The flat position and the name of a feature that is given by position or, unless an integer, label."""
+    """The flat position and the name of a feature that is given by position or, if that cannot be, label."""
     shape = [size for axis, size in enumerate(labels.y.shape) if axis != labels.axis]
     index, count = labels.feature_index(), math.prod(shape)
-    if index is not None and not isinstance(feature, int | np.integer):
+    is_position = isinstance(feature, int | np.integer) and -count <= int(feature) < count
+    if index is not None and not is_position:
         matches = [number for number, label in enumerate(index) if label == feature]
         if len(matches) != 1:
             raise ValueError(
@@ -70,7 +71,5 @@ def one_feature(table: Table, feature: Any) -> Feature:
     # Dates stay dates.
     x = vector(Columns(table.x.array, table.axis * table.paired, lambda block: block), table.paired)
     x_name = getattr(table.labels.given_x, "name", None)
-    weights = None if weights is None else weights[rows]
-    return Feature(
-        np.ma.getdata(x)[rows], y[rows], weights, number, name, "x" if x_name is None else str(x_name)
-    )
+    x, y = np.ma.getdata(x)[np.where(rows, np.arange(len(rows)), rows.argmax())], np.where(rows, y, np.nan)
+    return Feature(x, y, weights, number, name, "x" if x_name is None else str(x_name))

@@ -26,7 +26,7 @@ def fit(fit: LoessFit, *, feature: Any = 0, level: float | None = 0.95, ax: Axes
     fit : LoessFit
         With one predictor.
     feature : int or label
-        Its position among all features or, unless it is an integer, its label.
+        Its position among all features or its label. An integer that could be either is a position.
     level : float or None
         The band's level; None draws none.
     ax : matplotlib axes, optional
@@ -94,10 +94,8 @@ def spans(
     fits = [fit_loess(data.x, data.y, span=span, weights=data.weights, **options) for span in tried]
     own_figure = axes is None
     if axes is None:
-        size = (1 + 3 * len(tried), 3.2)
-        axes = plt.subplots(1, len(tried), sharey=True, squeeze=False, figsize=size, layout="constrained")[1][
-            0
-        ]
+        figure = plt.figure(figsize=(1 + 3 * len(tried), 3.2), layout="constrained")
+        axes = list(figure.subplots(1, len(tried), sharey=True, squeeze=False)[0])
     for ax, alone in zip(axes, fits, strict=True):
         _draw_fit(ax, data, alone, level)
         if own_figure:
@@ -117,8 +115,9 @@ def _new_axes() -> Axes:
 
 def _draw_points(ax: Axes, data: Feature, alone: LoessFit) -> None:
     rejected = alone.robust_weights == 0
-    size = 5 if len(data.y) < 2000 else 1
-    ax.plot(data.x[~rejected], data.y[~rejected], ".", color="0.55", markersize=size, zorder=1, label="data")
+    kept = alone.robust_weights > 0
+    size = 5 if kept.sum() < 2000 else 1
+    ax.plot(data.x[kept], data.y[kept], ".", color="0.55", markersize=size, zorder=1, label="data")
     if rejected.any():
         ax.plot(
             data.x[rejected], data.y[rejected], "x", color="0.3", markersize=max(size, 3), label="rejected"
@@ -130,7 +129,7 @@ def _draw_points(ax: Axes, data: Feature, alone: LoessFit) -> None:
 
 
 def _draw_fit(ax: Axes, data: Feature, alone: LoessFit, level: float | None) -> Axes:
-    at = _curve_points(data.x, alone.span or 1.0)
+    at = _curve_points(data.x[~np.isnan(data.y)], alone.span or 1.0)
     _draw_points(ax, data, alone)
     ax.plot(at, alone.predict(at), color="C3", label="fit")
     if level is not None:

@@ -21,7 +21,7 @@ def scores(
     selection: SpanSelection | BandwidthSelection,
     *,
     feature: Any = None,
-    axis: int | str = 0,
+    axis: int | str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the score against the span or bandwidth, and mark the best.
@@ -31,14 +31,17 @@ def scores(
     selection : SpanSelection or BandwidthSelection
     feature : int or label, optional
         As in `fit`. By default up to 40 are drawn, each above its own best, with the mean of all.
-    axis : int
+    axis : int, optional
         The axis of the scores along which the candidates lie, which is that of the samples in y.
+        By default it is the first of the right length.
     ax : matplotlib axes, optional
         Where to draw; by default, on a new figure.
     """
     require(selection, "selection", "select_span or select_bandwidth", SpanSelection, BandwidthSelection)
     _, tried, table, criterion = selection
     name, score = selection._fields[0], NAMES[criterion]
+    if axis is None:
+        axis = tuple(table.shape).index(len(tried))
     labels = labels_of(table, name if name in getattr(table, "dims", ()) else axis)
     if labels.y.shape[labels.axis] != len(tried):
         raise ValueError(
