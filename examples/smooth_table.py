@@ -26,13 +26,21 @@ def simulate(injections=500, features=5000):
 
 
 def read(path):
-    table = pd.read_csv(path)
+    table = pd.read_csv(path, index_col=False, skipinitialspace=True)
     if "order" not in table:
         raise ValueError(f"no column is named 'order'; the first is {table.columns[0]!r}")
     features = table.drop(columns=NOT_FEATURES, errors="ignore")
-    if text := list(features.select_dtypes(exclude="number")):
-        raise ValueError(f"column {text[0]!r} holds text, and only {', '.join(NOT_FEATURES)} may")
-    return table["order"].to_numpy(), features
+    features = features.loc[:, ~features.columns.str.startswith("Unnamed: ")]  # row names, or a last comma
+    if features.empty:
+        raise ValueError(f"the table needs rows, and a column besides {', '.join(NOT_FEATURES)}")
+    for name, column in features.select_dtypes(exclude="number").items():
+        text = column.dropna()[pd.to_numeric(column.dropna(), errors="coerce").isna()]
+        example = "".join(f", such as {cell!r}" for cell in text.head(1))
+        raise ValueError(f"column {name!r} holds text{example}, and only {', '.join(NOT_FEATURES)} may")
+    order = table["order"]
+    if not pd.api.types.is_numeric_dtype(order):
+        order = pd.to_datetime(order, format="ISO8601", utc=True).dt.tz_localize(None)
+    return order.to_numpy(), features
 
 
 def draw(order, features, trend, path):
@@ -47,10 +55,16 @@ def draw(order, features, trend, path):
     figure.savefig(path, dpi=90)
 
 
+def span(text):
+    return text if text == "auto" else float(text)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", nargs="?", help="a CSV file with a column 'order' and one per feature")
-    parser.add_argument("--span", type=float, default=0.3)
+    parser.add_argument(
+        "table", nargs="?", help="a comma-separated UTF-8 file with a column 'order' and one per feature"
+    )
+    parser.add_argument("--span", type=span, default=0.3, help="a share of the rows, or auto")
     parser.add_argument("--picture", default="smoothed.png")
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
@@ -59,11 +73,13 @@ def main():
         order, features = read(arguments.table) if arguments.table else simulate()
         start = time.perf_counter()
         trend = gs.loess(order, features.to_numpy(), span=arguments.span, iterations=3)
+        seconds = time.perf_counter() - start
+        draw(order, features, trend, arguments.picture)
+    except (UnicodeError, pd.errors.ParserError) as error:
+        parser.error(f"{arguments.table} must be comma-separated UTF-8: {error}")
     except (OSError, TypeError, ValueError) as error:
         parser.error(str(error))
-    seconds = time.perf_counter() - start
     print(f"smoothed {trend.shape[1]:,} features of {len(order):,} samples in {seconds:.2f} s")
-    draw(order, features, trend, arguments.picture)
     print(f"saved {arguments.picture}")
 
 

@@ -28,13 +28,14 @@ def test_simulated_table(tmp_path):
 
 
 def test_table_from_a_file(tmp_path):
-    rows = "".join(f"{k},QC,{k * k},{'' if k == 3 else k}\n" for k in range(20))
-    (tmp_path / "table.csv").write_text("order,label,$\\bad$,b\n" + rows)
+    # With row names, dates, spaces after the commas, and one comma too many.
+    rows = "".join(f"{k}, 2024-01-{k + 1:02}, QC, {k * k}, {'' if k == 3 else k},\n" for k in range(20))
+    (tmp_path / "table.csv").write_text(",order,label,$\\bad$,b\n" + rows)
     outcome = run_example(tmp_path, "table.csv")
     assert outcome.returncode == 0
     assert "smoothed 2 features of 20 samples" in outcome.stdout
-    (tmp_path / "table.csv").write_text("order,kind,a,b\n" + rows)
-    assert "column 'kind' holds text" in run_example(tmp_path, "table.csv").stderr
+    (tmp_path / "table.csv").write_text(",order,kind,a,b\n" + rows)
+    assert "column 'kind' holds text, such as 'QC'" in run_example(tmp_path, "table.csv").stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
