@@ -197,6 +197,10 @@ class LoessFit:
         """
         from scipy.special import stdtrit
 
+        if isinstance(at, float):
+            raise ValueError(
+                f"at must be an array of targets; got {at}. If that is the level, pass level={at}"
+            )
         if positive_number(level, "level") >= 1:
             raise ValueError(f"level must lie between 0 and 1, like 0.95; got {level}")
         predicts = one_of(kind, "kind", ("confidence", "prediction")) == "prediction"

@@ -47,6 +47,7 @@ def gaussian_smooth(
         The full width at half maximum, instead of `sigma`.
     axes : int or str, or a sequence of them, optional
         The axes to smooth, by default all. The others index separate grids.
+        A table that is labelled with names needs this, or a width for each axis.
     spacing : float, or one per smoothed axis, optional
         The distance between cells. By default it is 1, but the coordinates of a DataArray give it,
         as does a pandas index of times for a width that is a time delta. These may be uneven.
@@ -110,6 +111,13 @@ def _by_dimension(value: Any, y: Any) -> Any:
 
 def _chosen_axes(labels: Labels, axes: Any, width: Any) -> list[int]:
     if axes is None:
+        one_width = not isinstance(width, Mapping | list | tuple) and np.ndim(width) == 0
+        if one_width and labels.y.ndim > 1 and (named := labels.named_axes()):
+            others = tuple(axis for axis in range(labels.y.ndim) if axis not in named) or (0,)
+            raise ValueError(
+                f"axis {named[0]} of y is labelled with names, and smoothing all axes would blend them; "
+                f"pass the axes to smooth, such as axes={others}"
+            )
         axes = list(width) if isinstance(width, Mapping) else range(labels.y.ndim)
     given = axes if np.iterable(axes) and not isinstance(axes, str) else [axes]
     chosen = [labels.axis_number(axis, "axes") for axis in given]

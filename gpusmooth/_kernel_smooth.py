@@ -26,8 +26,9 @@ def kernel_smooth(
 ) -> Any:
     """Smooth every feature of `y` against `x` by Nadaraya-Watson or local polynomial regression.
 
-    Missing values are treated as in `loess`. Far from all data a Gaussian fit tends to the
-    value of the nearest rows; an empty window of another kernel gives NaN.
+    Missing values are treated as in `loess`. Away from the data, a Gaussian fit of degree 0 tends
+    to the value of the nearest rows, while higher degrees extrapolate their polynomial through
+    those rows. An empty window of another kernel gives NaN.
 
     Parameters
     ----------
@@ -38,10 +39,11 @@ def kernel_smooth(
         Every other axis indexes features. It may be from pandas, xarray or Dask, or sparse.
     at : array, shape (m,) or (m, d), optional
         Where to evaluate the fit; `x` by default.
-    bandwidth : float or time delta, one per predictor, or "auto"
-        σ for the Gaussian kernel and the radius for the others, in the units of `x`.
-        ``"auto"`` takes each feature's own choice, as `select_bandwidth` makes it.
-    fwhm : float or time delta, or one per predictor
+    bandwidth : float or time delta, an array of them, or "auto"
+        σ for the Gaussian kernel and the radius for the others, in the units of `x`. An array has
+        one for each predictor or, if there is only one predictor, for each feature.
+        ``"auto"`` takes what `select_bandwidth` would choose for each feature by itself.
+    fwhm : float or time delta, or an array of them
         The kernel's full width at half maximum, instead of `bandwidth`.
     kernel : {"gaussian", "tricube", "epanechnikov", "uniform"}
         How weight falls with distance.
@@ -70,7 +72,11 @@ def kernel_smooth(
     name, width = given_width("bandwidth", bandwidth, fwhm)
     if is_auto(width):
         return smooth(table, method, None, device)
-    widths = positive_numbers(table.ruler.length(table.labels.predictors(width, name), name), name)
+    each_feature = table.predictors == 1 and table.y.count != 1 and np.shape(width) not in ((), (1,))
+    width = (table.labels.features if each_feature else table.labels.predictors)(width, name)
+    widths = positive_numbers(table.ruler.length(width, name), name)
     widths = widths / (method.kernel.fwhm if name == "fwhm" else 1.0)
+    if each_feature:
+        return smooth(table, method, table.per_feature(widths, name), device)
     method = replace(method, bandwidth=one_per(widths, name, table.predictors, "predictor"))
     return smooth(table, method, np.ones(table.y.count), device)

@@ -110,5 +110,6 @@ def window_share(table: Table, method: Method, spans: Array) -> float:
     if len(x) == 0 or span == 0:
         return 1.0
     spreads = (x[3 * len(x) // 4] - x[len(x) // 4]).tolist()
-    reaches = [method.reach * span * bandwidth for bandwidth in method.bandwidth]
+    bandwidths = (x[-1] - x[0] + 1e-300).tolist() if method.relative else method.bandwidth
+    reaches = [method.reach * span * bandwidth for bandwidth in bandwidths]
     return math.prod(reach / max(spread, reach) for reach, spread in zip(reaches, spreads, strict=True))

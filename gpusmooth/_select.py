@@ -7,7 +7,13 @@ import numpy as np
 
 from ._backend.arrays import Array
 from ._core.method import Method
-from ._inference.candidates import default_bandwidths, default_spans, least_neighbors
+from ._inference.candidates import (
+    default_factors,
+    default_spans,
+    least_neighbors,
+    narrowest_factors,
+    ranges_and_finest,
+)
 from ._inference.select import CRITERIA, MOST_CANDIDATES, best, log_scores
 from ._inputs.arrays import like
 from ._inputs.options import flag, one_of, positive_numbers
@@ -113,7 +119,7 @@ def select_bandwidth(
     Returns
     -------
     BandwidthSelection
-        A pooled `bandwidth` can be passed on to `kernel_smooth`.
+        `bandwidth` can be passed on to `kernel_smooth`.
 
     Examples
     --------
@@ -130,8 +136,11 @@ def select_bandwidth(
         )
     method = kernel_method(table, kernel=kernel, degree=degree)
     if bandwidths is None:
-        (widest,), factors = default_bandwidths(table, method)
-        widths = widest * factors
+        ranges, finest = ranges_and_finest(table, method, device)
+        extent = float(ranges.max(initial=0)) or 1.0
+        widths = extent * default_factors(
+            method, np.min(finest * ranges / extent, initial=1, where=ranges > 0)
+        )
     else:
         widths = _ascending(table.ruler.length(bandwidths, "bandwidths"), "bandwidths")
     method, shown = replace(method, bandwidth=(float(widths[-1]),)), table.ruler.as_given(widths)
@@ -142,13 +151,15 @@ def select_bandwidth(
 def automatic(table: Table, method: Method, device: str) -> tuple[Method, Array]:
     """The method and each feature's span for ``span="auto"`` or ``bandwidth="auto"``."""
     if method.adaptive:
-        spans = default_spans(method, table.y.rows)
+        spans, too_fine = default_spans(method, table.y.rows), False
     else:
-        widest, spans = default_bandwidths(table, method)
-        method = replace(method, bandwidth=widest)
+        # Each feature has the candidates that it would have without its absent rows.
+        finest = ranges_and_finest(table, method, device)[1]
+        method, spans = replace(method, relative=True), default_factors(method, finest.min(initial=1))
+        too_fine = spans[:, None] < narrowest_factors(method, finest)
     share = window_share(table, method, spans)
     scores, rows = log_scores(table, method, spans, least_neighbors(method), share, CRITERIA[0], device)
-    return method, spans[best(scores, rows, pooled=False)]
+    return method, spans[best(np.where(too_fine, np.inf, scores), rows, pooled=False)]
 
 
 def _ascending(candidates: Any, name: str) -> Array:

@@ -148,7 +148,7 @@ def test_status(engine):
     assert to_host(fit.status).tolist() == expected
     assert np.isnan([to_host(fit.trace)[4], *to_host(fit.df)[3:], *to_host(fit.residual_scale)[3:]]).all()
     robust = to_host(fitted_on(engine, x, y, span=0.4, iterations=1).status)
-    assert robust[2:].tolist() == expected[2:]
+    assert robust[2:].tolist() == [lowered | flag.MANY_REJECTED, *expected[3:]]  # the ties are exact
     assert gs.fit_loess(x, y[:, 2]).status is flag.DEGREE_LOWERED
 
 
@@ -243,6 +243,14 @@ def test_a_robust_fit_of_sparse_counts_has_no_noise_to_report(engine):
     scale = to_host(fitted_on(engine, x, y, iterations=3).residual_scale)
     assert np.isnan(scale[0])
     assert scale[1] < 1e-9 < scale[2]
+
+
+def test_status_tells_where_a_part_of_the_data_was_rejected(engine):
+    rng = np.random.default_rng(0)
+    y = rng.normal(0, 0.01, (200, 2)) + 3 * (rng.random((200, 1)) < [0.03, 0.3])
+    y[:9, 1] = np.nan
+    status = to_host(fitted_on(engine, np.arange(200.0), y, span=0.7, iterations=9).status)
+    assert status.tolist() == [gs.FitStatus.OK, gs.FitStatus.MANY_REJECTED]
 
 
 def test_a_robust_scale_does_not_blow_up():

@@ -183,6 +183,8 @@ def test_bad_loess_arguments(arguments, error, message):
         (K, {"fwhm": -2}, ValueError, "fwhm must be positive and finite; got -2"),
         (K, {"bandwidth": [1, 2]}, ValueError, r"one per predictor \(1\)"),
         (K, {"bandwidth": np.timedelta64(1, "D")}, TypeError, "bandwidth must be a number"),
+        (DAYS, {"bandwidth": "3D"}, TypeError, "bandwidth must be a time delta"),
+        (DAYS, {"bandwidth": 2, "at": DAYS[0].item()}, ValueError, "For one target, pass a list"),
         (DAYS, {"bandwidth": 2}, TypeError, "bandwidth must be a time delta"),
         (DAYS, {"bandwidth": np.timedelta64(1, "M")}, ValueError, "fixed length"),
     ],

@@ -254,3 +254,13 @@ def test_batch_corrections_keep_their_labels(dtype):
     assert (alone.corrected.name, alone.status.index.name, np.ndim(alone.report.d_ratio)) == ("b", "batch", 0)
     expected = pd.DataFrame(gs.normalize_cyclic(np.log(y)), index, frame.columns, dtype)
     assert_frame_equal(gs.normalize_cyclic(np.log(frame).T, axis="columns").T, expected)
+
+
+def test_named_columns_are_not_blended_unless_asked():
+    frame = pd.DataFrame({"a": np.zeros(9), "b": np.full(9, 100.0)})
+    with pytest.raises(ValueError, match=r"axis 1 of y is labelled with names.*axes=\(0,\)"):
+        gs.gaussian_smooth(frame, sigma=1)
+    assert_frame_equal(gs.gaussian_smooth(frame, sigma=1, axes=0), frame)
+    assert_allclose(
+        gs.gaussian_smooth(frame, sigma=1, axes=(0, 1)), gs.gaussian_smooth(frame.values, sigma=1)
+    )

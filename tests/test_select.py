@@ -89,7 +89,8 @@ def test_auto_beats_the_best_single_bandwidth():
 
 
 def test_auto_is_the_selection(engine):
-    at, spans, widths = np.array([0.5, 0.1]), gs.select_span(X, Y).span, gs.select_bandwidth(X, Y).bandwidth
+    at, spans = np.array([0.5, 0.1]), gs.select_span(X, Y).span
+    widths = [gs.select_bandwidth(X, y).bandwidth for y in Y.T]
     assert len(set(spans)) > 1
     assert_allclose(engine.call(gs.loess, X, Y, span="auto", at=at), gs.loess(X, Y, span=spans, at=at))
     assert_array_equal(gs.fit_loess(X, Y, span="auto").span, spans)
@@ -171,6 +172,33 @@ def test_auto_treats_a_gap_as_a_dropped_row():
     x, y, _ = mixed_roughness(200, missing=0.6)
     spans = gs.select_span(x, y[:, :12]).span
     assert spans.tolist() == [gs.select_span(x[~np.isnan(c)], c[~np.isnan(c)]).span for c in y.T[:12]]
+
+
+@pytest.mark.parametrize("predictors", [1, 2])
+def test_auto_bandwidth_treats_a_gap_as_a_dropped_row(engine, predictors):
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=(60, predictors))
+    y = np.sin(x[:, :1] * rng.uniform(0, 4, 7)) + rng.normal(0, 0.1, (60, 7))
+    y[x[:, 0] > 2, :2] = y[::2, 2] = y[1:, 3] = y[:, 4] = np.nan
+    fit = engine.call(gs.kernel_smooth, x, y, bandwidth="auto")
+    assert np.isnan(fit[:, 4]).all()
+    for f in (0, 1, 2, 3, 5):
+        rows = ~np.isnan(y[:, f])
+        assert_allclose(fit[:, f], gs.kernel_smooth(x[rows], y[rows, f], bandwidth="auto", at=x), atol=1e-9)
+        if predictors == 1:
+            width = gs.select_bandwidth(x, y[:, f]).bandwidth
+            assert_allclose(fit[:, f], gs.kernel_smooth(x, y[:, f], bandwidth=width), atol=1e-9)
+
+
+def test_chosen_bandwidths_can_be_passed_on():
+    years = np.arange("1850", "2250", 14, dtype="datetime64[Y]").astype("datetime64[ns]")
+    frame = pd.DataFrame(Y[:29], years, list("abc"))
+    widths = gs.select_bandwidth(years, frame).bandwidth
+    assert widths.nunique() > 1
+    alone = [gs.kernel_smooth(years, frame[name], bandwidth=widths[name]) for name in frame]
+    assert_allclose(gs.kernel_smooth(years, frame, bandwidth=widths), np.transpose(alone))
+    with pytest.raises(ValueError, match="label their features differently"):
+        gs.kernel_smooth(years, frame, bandwidth=widths[::-1])
 
 
 def test_containers():

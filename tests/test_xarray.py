@@ -178,7 +178,8 @@ def test_bad_loess_arguments(arguments, message):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"sigma": 1}, TypeError, "axis 1 of y holds dates, so sigma must be a time delta"),
+        ({"sigma": 1}, ValueError, r"axis 0 of y is labelled with names.*axes=\(1, 2\)"),
+        ({"sigma": [1, 1, 1]}, TypeError, "axis 1 of y holds dates, so sigma must be a time delta"),
         ({"sigma": {"depth": np.timedelta64(1, "D")}}, TypeError, "sigma must be a number"),
         ({"sigma": {"site": np.timedelta64(1, "D")}}, TypeError, "needs times along axis 0"),
         ({"sigma": {"time": np.timedelta64(1, "D")}, "mode": "wrap"}, ValueError, "unevenly spaced"),

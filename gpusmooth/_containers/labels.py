@@ -44,6 +44,10 @@ def _indexes(value: Any) -> list[Any]:
     return list(value.axes) if is_pandas(value) and hasattr(value, "axes") else []
 
 
+def _is_text(label: Any) -> bool:
+    return isinstance(label, str) or (isinstance(label, tuple) and any(map(_is_text, label)))
+
+
 def _first_difference(ours: Any, theirs: Any) -> str:
     if len(ours) != len(theirs):
         return f"{len(ours)} labels against {len(theirs)}"
@@ -109,6 +113,11 @@ class Labels:
     def coordinate(self, axis: int, timed: bool) -> Any:
         """Where a grid's cells lie along `axis`, if its width is in those units. `timed` widths are times."""
         return None
+
+    def named_axes(self) -> list[int]:
+        """The axes whose cells have names, and so need not be neighbours."""
+        indexes = enumerate(_indexes(self.container))
+        return [n for n, index in indexes if index is not None and len(index) > 1 and _is_text(index[0])]
 
     def feature_index(self) -> Any:
         """The labels of the features, if they lie along one axis that has any."""

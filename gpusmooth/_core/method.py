@@ -20,6 +20,7 @@ class Method:
     degree: int
     predictors: int
     bandwidth: tuple[float, ...] | None = None
+    relative: bool = False  # whether the bandwidth is a share of each feature's own range of x
     neighbors: int | None = None
     sigma_ratio: float = 1.0
     iterations: int = 0

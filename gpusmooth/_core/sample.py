@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, beside, namespace, nth_true, pick, positions
+from .._backend.arrays import ALL, Array, beside, namespace, nth_true, pick, positions, to_host
 from .method import Method
 
 Points: TypeAlias = tuple[Array, ...]  # one (g, n) array per predictor
@@ -41,7 +41,11 @@ class Sample:
 
     def widths(self, method: Method) -> Array:
         """For one predictor, the (g,) bandwidths or, if those adapt, their stretch."""
-        return self.stretch(method) * (1.0 if method.bandwidth is None else method.bandwidth[0])
+        widths = self.stretch(method) * (1.0 if method.bandwidth is None else method.bandwidth[0])
+        if method.relative:
+            extent = to_host(self.x[0][:, -1] - self.x[0][:, 0])
+            widths = widths * np.where(extent > 0, extent, 1.0)
+        return widths
 
     def times(self, robust: Array | None) -> Array:
         """On the host, the (g, n) weights times (g, n, 1) `robust` ones."""

@@ -20,7 +20,9 @@ def rescale(sample: Sample, at: Points, method: Method) -> tuple[Sample, Points]
     medians = [sample.row(x, sample.count // 2) for x in ordered]
     # Dividing by the range first keeps squares from overflowing, whatever the unit.
     ranges = [sample.row(x, sample.count - 1) - x[:, :1] for x in ordered]
-    if method.bandwidth is not None:
+    if method.relative:
+        units = ranges
+    elif method.bandwidth is not None:
         units = list(method.bandwidth)
     elif method.normalize:
         units = [
@@ -29,7 +31,7 @@ def rescale(sample: Sample, at: Points, method: Method) -> tuple[Sample, Points]
         ]
     else:
         units = [xp.max(xp.stack(ranges), axis=0)] * len(ranges)
-    if method.adaptive:
+    if method.adaptive or method.relative:
         # A constant predictor has no scale. It must not decide distances, so it is left out of them.
         units = [xp.where(unit > 0, unit, xp.inf) for unit in units]
 

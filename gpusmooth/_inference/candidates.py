@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from .._backend.arrays import Array, to_host
+from .._backend.arrays import Array, beside, to_host
+from .._core.engine import Exact, Job
 from .._core.method import Method
 from .._inputs.table import Table
+from .._scatter.run import summaries
+from .._scatter.task import Task, Worker, the_same_for_all
 
 # Near its minimum the error is flat, so steps of about 1.5 lose only a few percent. They do not depend
 # on n, so that a feature with gaps has the candidates that it would have without those rows.
@@ -26,21 +29,37 @@ def default_spans(method: Method, rows: int) -> Array:
     return np.append(spans[method.wanted_neighbors(rows, spans) >= least_neighbors(method)], 1.0)
 
 
-def default_bandwidths(table: Table, method: Method) -> tuple[tuple[float, ...], Array]:
-    """The widest bandwidth for each predictor, and ascending factors on it up to 1."""
-    x = table.ruler(to_host(table.x.array)).reshape(-1, table.predictors)
-    ordered = np.sort(x[np.isfinite(x).all(axis=1)], axis=0)
-    widest, lowest = [], 1.0
-    for axis in ordered.T:
-        gaps = np.diff(axis)
-        if not gaps.any():
-            widest.append(1.0)
-            continue
+def default_factors(method: Method, finest: float) -> Array:
+    """Ascending bandwidths as shares of the range of x, from a FWHM of twice `finest` to one of 2."""
+    factors = LADDER * (2 / method.kernel.fwhm)
+    return factors[factors >= narrowest_factors(method, finest)]
+
+
+def narrowest_factors(method: Method, finest: Array) -> Array:
+    return finest * (1 - 1e-9) * (2 / method.kernel.fwhm)
+
+
+def ranges_and_finest(table: Table, method: Method, device: str) -> Array:
+    """On the host, each feature's range of the first predictor, and its lowest step on the ladder."""
+    return summaries(table, method, 0.0, device, Task(_resolution, 2, "plain"))
+
+
+def _resolution(job: Job, exact: Exact) -> Worker:
+    sample, predictors = job.sample, job.method.predictors
+    last = sample.count[:, None] - 1
+    rank, rows = np.arange(sample.x[0].shape[1]), np.minimum(least_neighbors(job.method) // 2, last)
+    ranges, finest = [], np.ones(last.shape)
+
+    def quantile(values: Array, counted: Array, share: float) -> Array:
+        place = (share * (counted.sum(axis=1, keepdims=True) - 1)).astype(np.int64)
+        return np.take_along_axis(np.sort(np.where(counted, values, np.inf)), place, axis=1)
+
+    for axis in sample.x:
+        # Padding repeats one of the rows, and must end up last.
+        x = np.sort(np.where(rank <= last, to_host(axis), np.inf))
+        gaps, runs = (np.take_along_axis(x, np.minimum(rank + step, last), 1) - x for step in (1, rows))
+        ranges.append(np.take_along_axis(x, last, axis=1) - x[:, :1])
         # Where x is dense, the half maximum should enclose a few rows, or else one set of replicates.
-        extent, rows = float(axis[-1] - axis[0]), min(least_neighbors(method) // 2, len(axis) - 1)
-        crowded = np.quantile(axis[rows:] - axis[:-rows], 0.25) * (len(axis) / rows) ** (
-            1 - 1 / len(ordered.T)
-        )
-        lowest = min(lowest, max(crowded, 0.5 * np.median(gaps[gaps > 0])) / extent / 2)
-        widest.append(extent / method.kernel.fwhm * 2)
-    return tuple(widest), LADDER[np.searchsorted(LADDER, lowest * (1 - 1e-9)) :]
+        crowded = quantile(runs, rank + rows <= last, 0.25) * ((last + 1) / rows) ** (1 - 1 / predictors)
+        finest = np.fmin(finest, np.maximum(crowded, 0.5 * quantile(gaps, gaps > 0, 0.5)) / ranges[-1] / 2)
+    return the_same_for_all(beside(np.stack([ranges[0], finest], axis=1), sample.x[0]))

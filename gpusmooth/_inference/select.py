@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from .._backend import progress
-from .._backend.arrays import Array, beside, to_host
+from .._backend.arrays import Array, beside
 from .._core.engine import Exact, Fit, Job
 from .._core.method import Method
 from .._core.smoother import Block, either
 from .._inputs.table import Table
-from .._scatter.run import smooth_table
+from .._scatter.run import summaries
 from .._scatter.task import Task, Worker
 from .measure import leverages, measured
 from .operator import row_count
@@ -36,9 +36,7 @@ def log_scores(
     and an exact fit −inf. For a method with a bandwidth, `spans` are factors on it.
     """
     task = Task(partial(_scorer, spans, least, criterion), len(spans) + 1, "plain", "leverages", len(spans))
-    exact = replace(method, interpolate=False)
-    found = to_host(smooth_table(table, exact, np.ones(table.y.count), share, device, task, plain=True))
-    found = np.moveaxis(found, table.axis, 0).reshape(len(spans) + 1, table.y.count)
+    found = summaries(table, replace(method, interpolate=False), share, device, task)
     return np.where(np.isnan(found[:-1]), np.inf, found[:-1]), found[-1]
 
 

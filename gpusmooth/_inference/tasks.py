@@ -1,18 +1,25 @@
-"""What `LoessFit` asks of the pipeline. Each function prepares a geometry, and returns what takes its y."""
+"""What `LoessFit` asks of the pipeline. Each function prepares a geometry, and returns what takes its y.
 
+For a robust fit, all but `ROBUST_WEIGHTS` are given those weights with each block.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from enum import IntFlag
 
-from .._backend.arrays import Array, beside, namespace
+from .._backend.arrays import Array, beside
 from .._core.engine import Exact, Fit, Job
-from .._core.smoother import Block, Smoother, either, prepared, within_range
-from .._scatter.task import Task, Worker
+from .._core.robustness import mean
+from .._core.smoother import Block, Smoother, prepared, within_range
+from .._scatter.task import Task, Worker, for_each_column, the_same_for_all
 from .measure import dropped_terms, measured, variances
 from .operator import row_count, second_deltas, traces
 from .residuals import at_rows, squared_residuals, standardised, weighted_sum
 
 # A δ₁ below this share of n is rounding: the fit passes through every row.
 INTERPOLATING = 1e-9
+# So many are a part of the data, like the cells that express a rare gene, rather than outliers.
+MANY = 0.25
 
 
 class FitStatus(IntFlag):
@@ -22,25 +29,18 @@ class FitStatus(IntFlag):
     NEIGHBORS_RAISED = 1  # missing values left too few rows for its span, so its windows were widened
     DEGREE_LOWERED = 2  # the window of at least one row could not identify every polynomial term
     NO_DATA = 4  # no row is present, so the fit is NaN
-
-
-def _for_each_column(values: Array, y: Array) -> Array:
-    return namespace(y).broadcast_to(values, (*values.shape[:2], y.shape[2]))
-
-
-def _robust(smoother: Smoother, block: Block) -> tuple[Array, Array, Array]:
-    """y without its centre, its robustness weights if there are any, and the doubtful columns."""
-    block = block.centred()
-    return block.y, *smoother.robust_weights(block)
+    MANY_REJECTED = (
+        8  # robust passes rejected over a quarter of the rows, so the fit and its errors omit them
+    )
 
 
 def _residuals(job: Job, exact: Exact) -> Worker:
     smoother = at_rows(job, exact)
 
     def work(block: Block) -> Fit:
-        y, robust, doubtful = _robust(smoother, block)
-        fit = smoother.at_rows.fit(y, block.prior, robust)
-        return Fit(y - fit.values, None, either(doubtful, fit.doubtful))
+        y = block.centred().y
+        fit = smoother.at_rows.fit(y, block.prior, block.robust)
+        return Fit(y - fit.values, None, fit.doubtful)
 
     return work
 
@@ -49,8 +49,8 @@ def _robust_weights(job: Job, exact: Exact) -> Worker:
     smoother, xp, real = at_rows(job, exact), job.place.xp, job.sample.real
 
     def work(block: Block) -> Fit:
-        y, robust, doubtful = _robust(smoother, block)
-        robust = xp.ones_like(y) if robust is None else robust
+        robust, doubtful = smoother.robust_weights(block.centred())
+        robust = xp.ones_like(block.y) if robust is None else robust
         return Fit(robust if real is None else xp.where(real[..., None], robust, xp.nan), None, doubtful)
 
     return work
@@ -61,7 +61,7 @@ def _slopes(job: Job, exact: Exact) -> Worker:
     line = (job.sample.x[0] - job.sample.x[0][:, :1])[..., None]
 
     def work(block: Block) -> Fit:
-        y, robust, doubtful = _robust(smoother, block)
+        y, robust = block.centred().y, block.robust
         fit = smoother.at_targets.fit(y, block.prior, robust)
         # A window that cannot identify a slope says 0, even for that of x itself.
         probe = line if block.prior is None and robust is None else line + xp.zeros_like(y)
@@ -69,7 +69,7 @@ def _slopes(job: Job, exact: Exact) -> Worker:
         slopes = xp.where(xp.abs(known) > 0.5, fit.slopes, xp.nan)
         if smoother.outside is not None:
             slopes = within_range(xp.where(smoother.outside, 0.0 * fit.values, slopes), smoother.outside, job)
-        return Fit(slopes, None, either(doubtful, fit.doubtful))
+        return Fit(slopes, None, fit.doubtful)
 
     return work
 
@@ -85,16 +85,23 @@ def _statistics(job: Job, exact: Exact) -> Worker:
         squares = squared_residuals(smoother, standard)
         scale = unit * xp.sqrt(weighted_sum(squares.values, sample.weights) / delta[:, None, None])
         scale = scale if sample.heaviest is None else scale * xp.sqrt(sample.heaviest)[..., None]
-        return Fit(xp.concat([_for_each_column(shared, block.y), scale], axis=1), None, squares.doubtful)
+        return Fit(xp.concat([for_each_column(shared, block), scale], axis=1), None, squares.doubtful)
 
     return work
 
 
 def _second_deltas(job: Job, exact: Exact) -> Worker:
-    found = second_deltas(prepared(replace(job, at=job.sample.x))[0], exact)
+    return the_same_for_all(second_deltas(prepared(replace(job, at=job.sample.x))[0], exact)[..., None])
+
+
+def _by_robust_weights(job: Job, measure: Callable[[Array | None], Array]) -> Worker:
+    """For what depends on y only through its (g, n) robustness weights."""
+    if not job.method.iterations:
+        return the_same_for_all(measure(None))
 
     def work(block: Block) -> Fit:
-        return Fit(_for_each_column(found[..., None], block.y))
+        assert block.robust is not None
+        return Fit(measure(block.robust[..., 0]))
 
     return work
 
@@ -107,33 +114,25 @@ def _operator_norms(job: Job, exact: Exact) -> Worker:
         found = found if heaviest is None else found / xp.sqrt(heaviest)[..., None]
         return within_range(found, outside, job)
 
-    plain, smoother = (None, at_rows(job, exact)) if job.method.iterations else (norms(None), None)
-
-    def work(block: Block) -> Fit:
-        if smoother is None:
-            return Fit(_for_each_column(plain, block.y))
-        return Fit(norms(_robust(smoother, block)[1][..., 0]))
-
-    return work
+    return _by_robust_weights(job, norms)
 
 
 def _status(job: Job, exact: Exact) -> Worker:
-    smoother, xp, sample = at_rows(job, exact), job.place.xp, job.sample
+    xp, sample, ready = job.place.xp, job.sample, prepared(replace(job, at=job.sample.x))[0]
     raised = sample.neighbors > job.method.wanted_neighbors(sample.count, sample.span)
-    flags = beside(raised * float(FitStatus.NEIGHBORS_RAISED), sample.x[0])
-    plain = None if job.method.iterations else measured(smoother.job, exact, dropped_terms)
 
-    def work(block: Block) -> Fit:
-        dropped = plain
-        if dropped is None:
-            robust = _robust(smoother, block)[1]
-            dropped = measured(smoother.job, exact, dropped_terms, robust[..., 0])
-        status = xp.where(xp.any(dropped > 0, axis=(1, 2)), flags + float(FitStatus.DEGREE_LOWERED), flags)
+    def flags(robust: Array | None) -> Array:
+        status = beside(raised * float(FitStatus.NEIGHBORS_RAISED), sample.x[0])
+        lowered = xp.any(measured(ready, exact, dropped_terms, robust) > 0, axis=(1, 2))
+        status = xp.where(lowered, status + float(FitStatus.DEGREE_LOWERED), status)
+        if robust is not None:
+            rejected = mean(sample, xp.astype(robust == 0, xp.float64)[..., None])[:, 0, 0]
+            status = xp.where(rejected > MANY, status + float(FitStatus.MANY_REJECTED), status)
         if sample.real is not None:
             status = xp.where(sample.real[:, 0], status, float(FitStatus.NO_DATA))
-        return Fit(_for_each_column(status[:, None, None], block.y))
+        return status[:, None, None]
 
-    return work
+    return _by_robust_weights(job, flags)
 
 
 RESIDUALS = Task(_residuals, "rows")

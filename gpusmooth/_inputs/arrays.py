@@ -26,6 +26,8 @@ def as_array(value: Any, name: str, dates: bool = False, bulk: bool = False) -> 
             return as_array(loaded(value), name, dates)
         if is_dask_frame(value):
             raise TypeError(f"{name} is a Dask table; pass its to_dask_array(lengths=True), or compute it")
+        if hasattr(value, "obs") and hasattr(value, "X"):
+            raise TypeError(f"{name} is an AnnData object; pass its X, or one of its layers")
         if compat.is_array_api_obj(value) and not isinstance(value, np.generic):
             if not namespace(value).isdtype(value.dtype, ("bool", "integral", "real floating")):
                 raise TypeError(f"{name} must hold real numbers; got dtype {value.dtype}")
@@ -36,7 +38,7 @@ def as_array(value: Any, name: str, dates: bool = False, bulk: bool = False) -> 
             raise ValueError(f"{name} must be a rectangular array: {error}") from None
     elif type(value) is not np.ndarray and not np.ma.isMaskedArray(value):
         value = np.asarray(value)
-    if value.dtype.kind == "O" and value.ndim:
+    if value.dtype.kind == "O" and (value.ndim or isinstance(value.item(), datetime.date)):
         value = _from_objects(value, name, exact=dates)
     return _check_dtype(value, name, dates)
 

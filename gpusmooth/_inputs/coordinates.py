@@ -34,6 +34,10 @@ def is_duration(width: Any) -> bool:
     return isinstance(width, datetime.timedelta | np.timedelta64)
 
 
+def _is_frequency(width: Any) -> bool:
+    return isinstance(width, str) or (hasattr(width, "freqstr") and np.ndim(width) == 0)
+
+
 class Ruler:
     """Measures x, the targets and the bandwidth from one origin and in one unit."""
 
@@ -96,13 +100,16 @@ class Ruler:
             return lengths
         unit, count = np.datetime_data(self._unit)
         # A time delta is rounded to its unit, which must therefore be fine.
-        return lengths * (np.array(count, f"timedelta64[{unit}]") + np.timedelta64(0, "us"))
+        step, microsecond = np.array(count, f"timedelta64[{unit}]"), np.timedelta64(1, "us")
+        fits = lengths.max() < 2**63  # nanoseconds end at 292 years
+        return lengths * (step + 0 * microsecond) if fits else lengths * (step / microsecond) * microsecond
 
     def length(self, width: Any, name: str) -> Any:
         """A width in the ruler's unit."""
         if isinstance(width, datetime.timedelta):
             width = width.to_timedelta64() if hasattr(width, "to_timedelta64") else np.timedelta64(width)
-        array = as_array(width, name, dates=True)
+        # Text such as "3D" and pandas' offsets deserve the last error here, which says what would do.
+        array = np.zeros(()) if self.timed and _is_frequency(width) else as_array(width, name, dates=True)
         if self._unit is None and _time_kind(array) == "numbers":
             return array
         if self._unit is None or _time_kind(array) != "time deltas":
@@ -110,7 +117,8 @@ class Ruler:
             raise TypeError(f"{self._name} holds {self._kind}, so {name} must be {wanted}; got {width!r}")
         unit, count = np.datetime_data(self._unit)
         try:
-            return array / np.array(count, f"timedelta64[{unit}]")
+            own_unit = np.ones((), array.dtype)  # converting the whole width might overflow
+            return array / own_unit * (own_unit / np.array(count, f"timedelta64[{unit}]"))
         except TypeError:
             raise ValueError(
                 f"{name} must have a fixed length, as days do and months do not; got {width!r}"

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from copy import copy
+from itertools import chain
 
 import numpy as np
 
 from .._backend import progress
-from .._backend.arrays import ALL, Array
+from .._backend.arrays import ALL, Array, to_host
 from .._backend.cuda import native
 from .._backend.device import GPU_CALL_SECONDS, Place, place_for
 from .._core.method import Method
@@ -79,6 +80,12 @@ def smooth_table(
     return finished if plain else like(finished, table.y.array)
 
 
+def summaries(table: Table, method: Method, share: float, device: str, task: Task) -> Array:
+    """A task's (numbers, features) results on the host, at a span of 1."""
+    found = to_host(smooth_table(table, method, np.ones(table.y.count), share, device, task, plain=True))
+    return np.moveaxis(found, table.axis, 0).reshape(found.shape[table.axis], table.y.count)
+
+
 def _smooth(layout: Layout, work: Work) -> None:
     table, span = layout.table, layout.span
     features = np.arange(table.y.count)
@@ -106,26 +113,23 @@ def _smooth(layout: Layout, work: Work) -> None:
 
 def _groups(layout: Layout, work: Work, seen: Survey, features: Array) -> Iterator[tuple[Array, Gaps]]:
     """The features that gain by sharing their windows."""
+    method, with_data = layout.method, features[seen.count[features] > 0]
+    gapped = seen.pattern[with_data] != 0
 
-    def gains(group: Array, own_weights: bool = layout.table.own_weights) -> bool:
-        possible = group.size > 0 and work.task.can_share(layout.method, own_weights)
+    def gains(group: Array, own_weights: bool) -> bool:
+        possible = group.size > 0 and work.task.can_share(method, own_weights)
         return possible and work.shares_windows(group.size, own_weights, features.size)
 
-    with_data = features[seen.count[features] > 0]
-    if not layout.method.adaptive:
-        for factor in np.unique(layout.span[with_data]):
-            alike = with_data[layout.span[with_data] == factor]
-            complete = seen.pattern[alike] == 0
-            if gains(alike[complete]):
-                yield alike[complete], "same"
-            if gains(alike[~complete], own_weights=True):
-                yield alike[~complete], "as weights"
-        return
-    key = seen.pattern[with_data] ^ layout.span[with_data].view(np.int64)
-    order = np.argsort(key)
-    edges = np.flatnonzero(np.concatenate([[True], np.diff(key[order]) != 0, [True]]))
-    for i in np.argsort(-np.diff(edges)):
-        group = np.sort(with_data[order[edges[i] : edges[i + 1]]])
-        if not gains(group):
-            return
-        yield group, "same"
+    def alike(some: Array, gaps: Gaps) -> Iterator[tuple[Array, Gaps]]:
+        key = layout.span[some].view(np.int64) ^ (seen.pattern[some] if gaps == "same" else 0)
+        order = np.argsort(key)
+        edges = np.flatnonzero(np.concatenate([[True], np.diff(key[order]) != 0, [True]]))
+        for i in np.argsort(-np.diff(edges)):
+            group = np.sort(some[order[edges[i] : edges[i + 1]]])
+            if not gains(group, gaps == "as weights" or layout.table.own_weights):
+                return
+            yield group, gaps
+
+    if method.adaptive or method.relative:
+        return alike(with_data, "same")
+    return chain(alike(with_data[~gapped], "same"), alike(with_data[gapped], "as weights"))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from .._backend.arrays import Array, namespace
 from .._core.engine import Exact, Fit, Job
 from .._core.method import Method
 from .._core.smoother import Block, Smoother
@@ -34,3 +35,12 @@ class Task:
 
 
 SMOOTH = Task()
+
+
+def for_each_column(values: Array, block: Block) -> Array:
+    """Repeat (g, numbers, 1) values that do not depend on y."""
+    return namespace(values).broadcast_to(values, (*values.shape[:2], block.y.shape[2]))
+
+
+def the_same_for_all(values: Array) -> Worker:
+    return lambda block: Fit(for_each_column(values, block))
