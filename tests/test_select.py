@@ -52,11 +52,25 @@ def test_leave_one_out_equals_refitting():
     assert_allclose(scores, np.mean((Y[:, 1] - [without(i) for i in range(30)]) ** 2), rtol=1e-9)
 
 
-def test_robust_scores_use_the_residual_scale_of_the_fit(engine):
-    fit, n = gs.fit_loess(X, Y[:, :2], span=0.6, iterations=2), len(X)
-    squares = fit.residual_scale**2 * (n - 2 * fit.trace + fit.enp)
-    scores = gs.select_span(X, engine.asarray(Y[:, :2]), spans=[0.6], iterations=2, criterion="gcv").scores
-    assert_allclose(to_host(scores)[0], n * squares / (n - fit.trace) ** 2, rtol=1e-8)
+def test_robust_scores_are_plain_ones_with_the_outliers_drawn_in(engine):
+    y, weights = Y + 9 * (np.arange(len(X)) % 13 == 0)[:, None], np.linspace(1, 3, len(X))
+    pilot = reference.loess(X, y, neighbors=20, iterations=2, weights=weights)
+    limit = (
+        4 * np.nanmedian(np.abs(y - pilot) * np.sqrt(weights)[:, None], axis=0) / np.sqrt(weights)[:, None]
+    )
+    expected = gs.select_span(X, pilot + np.clip(y - pilot, -limit, limit), weights=weights).scores
+    scores = gs.select_span(X, engine.asarray(y), iterations=2, weights=weights).scores
+    assert_allclose(to_host(scores), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("height", [0, 3], ids=["noise", "peaks"])
+def test_robust_auto_loses_little_where_there_are_no_outliers(height):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=400)
+    truth = height * np.exp(-(((x[:, None] - rng.random(200)) / 0.04) ** 2))
+    y = truth + rng.normal(0, 0.3, truth.shape)
+    plain, robust = (np.mean((gs.loess(x, y, span="auto", iterations=it) - truth) ** 2) for it in (0, 3))
+    assert robust < 1.5 * plain
 
 
 def mixed_roughness(rows, missing=0.0, outliers=0.0):

@@ -11,13 +11,20 @@ from .._backend import progress
 from .._backend.arrays import Array, beside
 from .._core.engine import Exact, Fit, Job
 from .._core.method import Method
-from .._core.smoother import Block, either
+from .._core.smoother import Block
 from .._inputs.table import Table
 from .._scatter.run import summaries
 from .._scatter.task import Task, Worker
 from .measure import leverages, measured
 from .operator import row_count
-from .residuals import at_rows, squared_residuals, standardised, weighted_sum
+from .residuals import (
+    at_rows,
+    pilot_for,
+    squared_residuals,
+    standardised,
+    weighted_sum,
+    with_outliers_drawn_in,
+)
 
 CRITERIA = ("aicc", "gcv", "loo")
 MOST_CANDIDATES = 1000
@@ -64,22 +71,26 @@ def pooled_scores(scores: Array, rows: Array) -> Array:
 
 def _scorer(spans: Array, least: int, criterion: str, job: Job, exact: Exact) -> Worker:
     xp, sample = job.place.xp, job.sample
-    job = replace(job, diagnostic="leverage", room=job.room / len(spans))
+    job = replace(job, room=job.room / len(spans))
+    pilot = pilot_for(job, exact) if job.method.iterations else None
+    passes = len(spans) + (0 if pilot is None else 1 + job.method.iterations)
+    job = replace(job, method=replace(job.method, iterations=0), own_weights=False, diagnostic="leverage")
     rows = row_count(sample)[:, None, None]
     candidates = [_Candidate(job, exact, span, least, criterion) for span in spans.tolist()]
 
     def work(block: Block) -> Fit:
+        with progress.share(1 - len(spans) / passes):
+            block, doubtful = (block, None) if pilot is None else with_outliers_drawn_in(pilot, block)
         standard, unit = standardised(block)
         # Residuals below our own rounding would choose at random. That of float32 data is just noise.
         floor = standard._replace(precision=sys.float_info.epsilon / 4).rounding(sample) ** 2
         units = 2.0 * xp.log(unit)
         units = units if sample.heaviest is None else units + xp.log(sample.heaviest)[..., None]
-        scores, doubtful = [], None
+        scores = []
         for candidate in candidates:
-            with progress.share(1 / len(candidates)):
+            with progress.share(1 / passes):
                 squares = squared_residuals(candidate.smoother, standard)
             scores.append(candidate.score(squares, rows, floor) + units)
-            doubtful = either(doubtful, squares.doubtful)
         return Fit(xp.concat([*scores, xp.broadcast_to(rows, units.shape)], axis=1), None, doubtful)
 
     return work

@@ -4,7 +4,7 @@ The estimates are nanoseconds on one core, or on a large GPU. Only their ratios 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -85,7 +85,7 @@ class Work:
         """Local fits over all passes."""
         if self.method.interpolate:
             return (1 + self.method.iterations) * self.rows * VERTICES / max(self.window, VERTICES)
-        return self.task.fits * (self.targets + self.method.iterations * self.rows)
+        return self.task.fits * self.targets + self.method.iterations * self.rows
 
     def measuring(self, by_loops: bool = False) -> float:
         """What a task that looks at the operator spends on each geometry. Long series are sampled."""
@@ -99,8 +99,8 @@ class Work:
     @property
     def handling(self) -> float:
         """Reading, writing, robust weights and blending."""
-        cells = self.targets + self.rows * (1 + self.method.iterations)
-        return self.task.fits * cells * (2 + 8 * self.method.interpolate)
+        cells = self.task.fits * (self.targets + self.rows) + self.rows * self.method.iterations
+        return cells * (2 + 8 * self.method.interpolate)
 
     @property
     def searching(self) -> float:
@@ -126,6 +126,9 @@ class Work:
     def shared_seconds(self, features: int, own_weights: bool) -> float:
         """One geometry, and matrix products over the features."""
         method = self.method
+        if method.iterations and self.task.fits > 1:  # one robust fit, then plain ones
+            parts = replace(self, task=SMOOTH), replace(self, method=replace(method, iterations=0))
+            return sum(part.shared_seconds(features, own_weights) for part in parts)
         products = len(pairs(method.terms)) + method.terms if own_weights or method.iterations else 1
         if not self.on_host:
             setup, weight = (3e6, 0.35) if self.shared_engine(own_weights) is TiledEngine else (1e6, 0.02)

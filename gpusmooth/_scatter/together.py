@@ -46,7 +46,7 @@ def smooth_together(layout: Layout, work: Work, features: Array, gaps: Gaps, cou
     weigher = work.weigher(0.25 * work.shared_seconds(0, False))
     job = Job(sample, targets.points, method, place, len(features), own_weights=not linear, weigher=weigher)
     share = len(features) / table.y.count
-    with progress.share(0.5 * share if work.task.needs else 0.0):
+    with progress.share(0.5 * share if work.task.needs in ("measures", "tiles") else 0.0):
         smoother = work.task.prepare(job, work.shared_engine(own_weights))
 
     def smooth_block(block: Index) -> Array | None:
