@@ -42,6 +42,23 @@ def test_grids_larger_than_the_memory_budget(mode, shape):
     assert_allclose(result, expected(y, 1.7, mode, 4), rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("shape", "sigma", "truncate"), [((9000,), 500, 2.5), ((2500, 2), 900, 8.0)])
+def test_wide_kernels(xp, mode, shape, sigma, truncate):
+    y = np.random.default_rng(0).normal(size=shape)
+    y[700:900] = np.nan
+    with gs.config(memory=2**20):
+        result = xp.call(gs.gaussian_smooth, y, sigma=sigma, axes=0, mode=mode, truncate=truncate)
+    assert_allclose(result, expected(y, sigma, mode, truncate, (0,)), rtol=0, atol=1e-13)
+
+
+def test_a_wide_kernel_keeps_its_tails_and_its_cut():
+    offsets, sigma = np.arange(-500_000, 500_001), 50_000
+    kernel = np.exp(-0.5 * (offsets / sigma) ** 2) * (np.abs(offsets) <= 8 * sigma)
+    result = gs.gaussian_smooth(1e200 * (offsets == 0), sigma=sigma, mode="constant", truncate=8)
+    assert_allclose(result, 1e200 * kernel / kernel.sum(), rtol=1e-12, atol=0)
+
+
 @pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-15), (np.float32, 3e-7)])
 def test_the_default_cut_is_below_the_precision(xp, dtype, atol):
     y = np.random.default_rng(1).uniform(size=(70, 90)).astype(dtype)

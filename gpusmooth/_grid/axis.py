@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
 from .._backend.arrays import ALL, Array, contiguous, empty, matmul_into
 from .._backend.device import Place
 from .band import Band, Piece, Stretch
+from .folded import WIDE_RADIUS, FoldedFilter
 
 # With fewer lines than this in a block, one product per piece would be too small to be fast.
-FEWEST_LINES = 16
+FEWEST_LINES, FEWEST_PIECES = 16, 2
 MANY_LINES = 2**16
 
 
@@ -35,12 +37,28 @@ class AxisFilter:
         source = xp.reshape(block, (before, block.shape[axis], after))
         shape = (before, stretch.length, after)
         result = empty(shape, block) if out is None else xp.reshape(out, shape)
-        done = range(0)
-        if before * after < FEWEST_LINES:
-            done = self._fold_lines(source, result, stretch)
+        if self._folds(before * after, stretch):
+            self._folded(source, result, stretch, share)
+        else:
+            self._by_pieces(source, result, stretch, share)
+        return xp.reshape(result, (*block.shape[:axis], stretch.length, *block.shape[axis + 1 :]))
+
+    def _folds(self, lines: int, stretch: Stretch) -> bool:
+        """Whether the pieces' products would be too small, or their matrices take longer to make."""
+        radius = self.band.radius
+        return stretch.pieces > FEWEST_PIECES and (
+            lines < max(FEWEST_LINES, radius // 2) or radius >= WIDE_RADIUS
+        )
+
+    @cached_property
+    def _folded(self) -> FoldedFilter:
+        return FoldedFilter(self.band, self._alone)
+
+    def _by_pieces(self, source: Array, result: Array, stretch: Stretch, share: float) -> None:
+        (before, _, after), done = source.shape, range(0)
         # A long product is faster by itself on a GPU, and on the host leaves room for Ctrl-C.
         short = before * after < MANY_LINES
-        if not done and short and stretch.inner and (self._place.on_host or self._place.on_cupy):
+        if short and stretch.inner and (self._place.on_host or self._place.on_cupy):
             done = self._slide(source, result, stretch)
 
         def multiply(number: int) -> None:
@@ -53,7 +71,6 @@ class AxisFilter:
                 matmul_into(result, (ALL, piece.outputs, ALL), self._matrix(piece, False), lines)
 
         self._alone.map(multiply, [*range(done.start), *range(done.stop, stretch.pieces)], share)
-        return xp.reshape(result, (*block.shape[:axis], stretch.length, *block.shape[axis + 1 :]))
 
     def _slide(self, source: Array, result: Array, stretch: Stretch) -> range:
         """Do the inner pieces in one call, on overlapping views. Many short calls would stall."""
@@ -67,23 +84,4 @@ class AxisFilter:
             matmul_into(out.swapaxes(0, 1), (..., 0), windows[..., 0], self._matrix(first, True))
         else:
             matmul_into(out, (...,), self._matrix(first, False), windows.swapaxes(0, 1))
-        return inner
-
-    def _fold_lines(self, source: Array, result: Array, stretch: Stretch) -> range:
-        """Fold a few long lines into rows one piece long; sum shifted products. Return what was done."""
-        xp, step = self._place.xp, self.band.step
-        shifts = -(-(step + 2 * self.band.radius) // step)
-        inner = stretch.inner[:-1]  # whole rows reach a little past the last piece's inputs
-        if len(inner) <= shifts:
-            return range(0)
-        first = self.band.piece(stretch, inner.start)
-        matrix, start, count = self._matrix(first, True), first.inputs.start, len(inner)
-        lines = contiguous(source[:, start : start + (count + shifts - 1) * step, :].mT)
-        rows = xp.reshape(lines, (*lines.shape[:2], -1, step))
-        total = rows[..., :count, :] @ matrix[:step, :]
-        for shift in range(1, shifts):
-            part = matrix[shift * step : min((shift + 1) * step, matrix.shape[0]), :]
-            total += rows[..., shift : shift + count, : part.shape[0]] @ part
-        outputs = slice(inner.start * step, inner.stop * step)
-        result[:, outputs, :] = xp.reshape(total, (*lines.shape[:2], -1)).mT
         return inner

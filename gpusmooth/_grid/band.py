@@ -34,7 +34,7 @@ class Stretch(NamedTuple):
 
 class Band:
     def __init__(self, cells: int, sigma: float, truncate: float | None, mode: str, single: bool) -> None:
-        self.cells, self._mode, self._sigma = cells, mode, sigma
+        self.cells, self.mode, self._sigma = cells, mode, sigma
         self.dtype = np.float32 if single else np.float64
         if truncate is None:
             # From here on a weight is below the dtype's precision relative to the centre's.
@@ -58,7 +58,7 @@ class Band:
         return band
 
     @cached_property
-    def _taps(self) -> Array:
+    def taps(self) -> Array:
         """The weights at −radius … radius. Those further out are moved to where the edge rule sends them."""
         offsets = np.arange(-self._full_radius, self._full_radius + 1)
         taps = np.exp(-0.5 * (offsets / self._sigma) ** 2)
@@ -66,15 +66,15 @@ class Band:
         period = {"wrap": self.cells, "reflect": 2 * self.cells, "mirror": max(2 * self.cells - 2, 1)}
         if self.radius == self._full_radius:
             return taps
-        if self._mode in period:
-            return np.bincount((offsets + self.radius) % period[self._mode], taps, 2 * self.radius + 1)
-        if self._mode == "nearest":
+        if self.mode in period:
+            return np.bincount((offsets + self.radius) % period[self.mode], taps, 2 * self.radius + 1)
+        if self.mode == "nearest":
             return np.bincount(np.clip(offsets, -self.radius, self.radius) + self.radius, taps)
         return taps[np.abs(offsets) <= self.radius]
 
     def _reach(self, first: int, last: int) -> tuple[int, int]:
         low, high = first - self.radius, last + self.radius
-        return (low, high) if self._mode == "wrap" else (max(low, 0), min(high, self.cells))
+        return (low, high) if self.mode == "wrap" else (max(low, 0), min(high, self.cells))
 
     def stretch(self, part: slice) -> Stretch:
         low, high = self._reach(part.start, part.stop)
@@ -83,6 +83,19 @@ class Band:
         inner = range(first, max(first, (high - self.radius - part.start) // self.step))
         length = part.stop - part.start
         return Stretch(part.start, length, source, -(-length // self.step), inner)
+
+    def padding(self, stretch: Stretch) -> tuple[Array, Array]:
+        """For the cells in the stretch's reach beyond either edge, their stand-ins' places in its source."""
+        first, last = stretch.start, stretch.start + stretch.length
+        low, high = self._reach(first, last)
+        before, after = np.arange(first - self.radius, low), np.arange(high, last + self.radius)
+        return self._fold(before) - low, self._fold(after) - low
+
+    def near_edges(self, stretch: Stretch) -> list[slice]:
+        """The outputs whose kernel passes an edge, counted from the start of the stretch."""
+        left = min(max(self.radius - stretch.start, 0), stretch.length)
+        right = min(max(self.cells - self.radius - stretch.start, left), stretch.length)
+        return [part for part in (slice(0, left), slice(right, stretch.length)) if part.start < part.stop]
 
     def piece(self, stretch: Stretch, number: int) -> Piece:
         outputs = slice(number * self.step, min((number + 1) * self.step, stretch.length))
@@ -99,29 +112,29 @@ class Band:
     def matrix(self, piece: Piece) -> Array:
         length = piece.outputs.stop - piece.outputs.start
         width = length + 2 * self.radius
-        padded = np.concatenate([np.zeros(length - 1), self._taps, np.zeros(length - 1)])
+        padded = np.concatenate([np.zeros(length - 1), self.taps, np.zeros(length - 1)])
         unfolded = np.lib.stride_tricks.sliding_window_view(padded, width)[::-1]
         low, high = self._reach(piece.first, piece.first + length)
         cell = np.arange(width) + (piece.first - self.radius)
         inside = (cell >= low) & (cell < high)
         matrix = unfolded[:, inside]
-        if self._mode == "renormalize":
+        if self.mode == "renormalize":
             matrix /= matrix.sum(axis=1, keepdims=True)
-        elif self._mode != "constant" and not inside.all():
+        elif self.mode != "constant" and not inside.all():
             np.add.at(matrix.T, self._fold(cell[~inside]) - low, unfolded[:, ~inside].T)
         return np.ascontiguousarray(matrix, self.dtype)
 
     def _fold(self, cell: Array) -> Array:
-        if self._mode == "nearest":
+        if self.mode == "nearest":
             return np.clip(cell, 0, self.cells - 1)
-        repeat = int(self._mode == "reflect")  # of the edge cell
+        repeat = int(self.mode == "reflect")  # of the edge cell
         return np.where(cell < 0, -cell - repeat, 2 * self.cells - 2 + repeat - cell)
 
     def beyond_edges(self, part: slice) -> Array:
         """The share of each output's weight that lies outside the grid."""
         cell = np.arange(part.start, part.stop)
-        tail = np.concatenate([np.cumsum(self._taps[: self.radius])[::-1], [0.0]])
-        cut = 1.0 - self._taps.sum() if self.radius < self._full_radius else 0.0
+        tail = np.concatenate([np.cumsum(self.taps[: self.radius])[::-1], [0.0]])
+        cut = 1.0 - self.taps.sum() if self.radius < self._full_radius else 0.0
         return (
             cut + tail[np.minimum(cell, self.radius)] + tail[np.minimum(self.cells - 1 - cell, self.radius)]
         )
