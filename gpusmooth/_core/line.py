@@ -44,8 +44,7 @@ def _neighbor_distance(sample: Sample, at: Array) -> Array:
 
 def line_tiles(sample: Sample, at: Array, windows: Windows, size: TileSize) -> list[Tile]:
     """Cut sorted targets into tiles, each with the band of rows that its windows cover."""
-    xp, (x,) = namespace(at), sample.x
-    (groups, rows), targets = x.shape, at.shape[1]
+    (groups, rows), targets = sample.x[0].shape, at.shape[1]
     # Finding the bands means waiting for a device, which only a large geometry repays.
     small = rows * targets * (groups if size.on_host else 1) <= size.overhead
     if (small and (groups * rows * targets <= size.pairs or not size.on_host)) or rows <= SHORT_ROWS:
@@ -59,7 +58,12 @@ def line_tiles(sample: Sample, at: Array, windows: Windows, size: TileSize) -> l
         # A tile an eighth of a window long wastes little.
         typical = float(windows.reach.mean() / (at[0, -1] - at[0, 0]))
         step = max(step, size.targets, min(0.25 * typical * targets, 8 * size.targets))
-    step = min(8 * math.ceil(step / 8), targets)
+    return _banded(sample, at, windows, size, min(8 * math.ceil(step / 8), targets))
+
+
+def _banded(sample: Sample, at: Array, windows: Windows, size: TileSize, step: int) -> list[Tile]:
+    xp, (x,) = namespace(at), sample.x
+    (groups, rows), targets = x.shape, at.shape[1]
     count = -(-targets // step)
     padded = xp.minimum(positions(count * step, x), targets - 1)
     # The margin keeps rounding from cutting off a row that the weights would include.
@@ -69,6 +73,10 @@ def line_tiles(sample: Sample, at: Array, windows: Windows, size: TileSize) -> l
     first = search(x, low)
     last = xp.minimum(search(x, high, "right"), sample.column(sample.count))
     starts, widths = to_host(xp.stack([first[0, :], xp.max(last - first, axis=0)]))
+    fitting = max(size.pairs // (groups * max(int(np.median(widths)), 1)), 1)
+    if size.on_host and 2 * fitting <= step:
+        # Most tiles would be cut up anyway, and each part needs only its own band.
+        return _banded(sample, at, windows, size, max(fitting, step // 4))
 
     tiles = []
     for i, (start, width) in enumerate(zip(starts.tolist(), np.maximum(widths, 1).tolist(), strict=True)):
