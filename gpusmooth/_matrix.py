@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ._backend.arrays import ALL, Array, beside, namespace, to_host
-from ._backend.cuda import native
 from ._backend.place import Place
 from ._containers.labels import labels_of
 from ._inputs.arrays import as_array, as_floats, is_single_precision, like
+from ._inputs.columns import Columns
 
 # A cautious guess at how many cores a GPU is worth in these jobs.
 GPU_CORES = 30
@@ -24,13 +24,11 @@ class Matrix:
             )
         self.labels = labels_of(y, axis, order, x_name="order")
         self.given = array = as_array(self.labels.y, "y")
-        if array.ndim > 2 or 0 in array.shape:
+        if array.ndim > 2:
             raise ValueError(f"y must be a table of {layout}; got shape {tuple(array.shape)}")
         self.axis, self.single = self.labels.axis, is_single_precision(array)
-        array = native(array)
-        self.view = array[:, None] if array.ndim == 1 else array.T if self.axis else array
-        self.rows: int = self.view.shape[0]
-        self.columns: int = self.view.shape[1]
+        columns = Columns(array, self.axis)
+        self.view, self.rows, self.columns = columns.view, columns.rows, columns.count
 
     def per_row(self, values: Any, name: str, dates: bool = False) -> Array:
         """An argument with one number for each row, on the host."""
@@ -45,7 +43,10 @@ class Matrix:
             )
 
     def read(self, rows: Any, columns: Any, place: Place) -> Array:
-        """A float64 block on the place. Each index is a slice, or positions on the host."""
+        """A float64 block on the place. Each index is a slice, or positions on the host.
+
+        Unlike `Columns.read`, this cuts out the rows first, so that only they travel to a device.
+        """
         block = self.view[tuple(index if isinstance(index, slice) else ALL for index in (rows, columns))]
         for axis, index in reversed(list(enumerate((rows, columns)))):
             if isinstance(index, slice):
@@ -75,15 +76,3 @@ def store(output: Array, index: Any, values: Array) -> None:
         output[index] = to_host(values)
     else:
         output[index] = namespace(output).astype(values, output.dtype, copy=False)
-
-
-def near_range(curve: Array, values: Array, counted: Array, axis: int) -> Array:
-    """Keep a curve within half their range of the values that it was fitted to.
-
-    A local line that is carried far from a few close rows can otherwise reach any height.
-    """
-    xp = namespace(curve)
-    low = xp.min(xp.where(counted, values, xp.inf), axis=axis, keepdims=True)
-    high = xp.max(xp.where(counted, values, -xp.inf), axis=axis, keepdims=True)
-    margin = 0.5 * (high - low)
-    return xp.where(low <= high, xp.minimum(xp.maximum(curve, low - margin), high + margin), 0.0)

@@ -301,7 +301,6 @@ GOOD = {"y": np.ones((6, 2)), "order": range(6), "qc": [1, 0, 1, 0, 0, 1]}
     [
         ({"y": np.ones((2, 6))}, r"order must have shape \(2,\).*other axis"),
         ({"y": np.ones((6, 2, 2))}, "injections × features"),
-        ({"y": np.ones((6, 0))}, "injections × features"),
         ({"y": [1, -2, 1, 1, 1, 1]}, "negative intensities .1 of them.*log_base"),
         ({"order": [0, 1, 2, 0, 1, 2]}, "rows 0 and 3.*pass batch"),
         ({"order": [0, 1, 2, 3, 3, 4], "batch": list("aaabbb")}, "rows 3 and 4 of batch 'b'"),

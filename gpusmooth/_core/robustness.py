@@ -1,9 +1,9 @@
-"""Bisquare weights from residuals."""
+"""Resisting wild values: bisquare weights from residuals, and a bound on curves."""
 
 import array_api_extra as xpx
 import numpy as np
 
-from .._backend.arrays import Array, Namespace, dot, namespace
+from .._backend.arrays import Array, Namespace, beside, dot, namespace, pick
 from .._backend.cuda import compiles, elementwise
 from .sample import Sample
 
@@ -21,10 +21,14 @@ def rounding_level(sample: Sample, centred: Array, centre: Array, precision: flo
 
 def robust_weights(sample: Sample, y: Array, fit: Array, rounding: Array) -> Array:
     """Weights for the residuals of a (g, n, k) `fit`, which is overwritten."""
-    xp = namespace(y)
     size = elementwise(_residual_size, (), fit, y)
-    cutoff = xp.maximum(MEDIANS * median(sample, size), MEAN_SHARE * mean(sample, size))
-    cutoff = xp.maximum(cutoff, rounding)
+    return bisquare_weights(size, median(sample, size), mean(sample, size), rounding)
+
+
+def bisquare_weights(size: Array, median_size: Array, mean_size: Array, rounding: Array | float) -> Array:
+    """The weights of residual sizes, which are overwritten. The cutoff is never below `rounding`."""
+    xp = namespace(size)
+    cutoff = xp.maximum(xp.maximum(MEDIANS * median_size, MEAN_SHARE * mean_size), rounding)
     return elementwise(bisquare, (), size, xp.where(cutoff > 0, 1.0 / cutoff, 0.0))
 
 
@@ -57,12 +61,31 @@ def median(sample: Sample, size: Array) -> Array:
 
         return xp.reshape(medians(xp.reshape(size.mT, (-1, rows)), sample.count), (groups, 1, columns))
     if sample.real is not None:
-        ordered = xp.sort(xp.where(sample.real, size[..., 0], xp.inf), axis=1, stable=False)
-        middle = sample.row(ordered, (sample.count - 1) // 2) + sample.row(ordered, sample.count // 2)
-        return 0.5 * middle[..., None]
+        padded = xp.where(sample.real, size[..., 0], xp.inf)
+        return padded_median(padded, beside(sample.count[:, None], size))[..., None]
     # Flattening makes each feature contiguous, which selection needs to be fast.
     by_feature = xp.reshape(xp.reshape(size.mT, (-1,)), (groups, columns, rows))
     parted = xpx.partition(by_feature, rows // 2, axis=-1, xp=xp)
     upper = parted[..., rows // 2]
     lower = upper if rows % 2 else xp.max(parted[..., : rows // 2], axis=-1)
     return (0.5 * (lower + upper))[:, None, :]
+
+
+def padded_median(size: Array, count: Array) -> Array:
+    """The (g, 1) medians of the (g, 1) `count` smallest of (g, n) sizes."""
+    xp = namespace(size)
+    ordered = xp.sort(size, axis=1, stable=False)
+    middle = pick(ordered, xp.concat([xp.maximum(count - 1, 0), count], axis=1) // 2)
+    return 0.5 * (middle[:, :1] + middle[:, 1:])
+
+
+def near_range(curve: Array, values: Array, counted: Array, axis: int) -> Array:
+    """Keep a curve within half their range of the values that it was fitted to.
+
+    A local line that is carried far from a few close rows can otherwise reach any height.
+    """
+    xp = namespace(curve)
+    low = xp.min(xp.where(counted, values, xp.inf), axis=axis, keepdims=True)
+    high = xp.max(xp.where(counted, values, -xp.inf), axis=axis, keepdims=True)
+    margin = 0.5 * (high - low)
+    return xp.where(low <= high, xp.minimum(xp.maximum(curve, low - margin), high + margin), 0.0)

@@ -14,8 +14,7 @@ import numpy as np
 from .._backend.arrays import Array, argsort, beside, namespace, pick, positions, search, unsort
 from .._core.kernels import KERNELS, kernel_weights, window_shapes
 from .._core.method import Method
-from .._core.robustness import ARITHMETIC_SHARE, MEAN_SHARE, MEDIANS, bisquare
-from .._matrix import near_range
+from .._core.robustness import ARITHMETIC_SHARE, bisquare_weights, near_range, padded_median
 
 LINE = Method(KERNELS["tricube"], degree=1, predictors=1)
 # Knots at span 1, and at most. Half divide the rows evenly and half the range, so no cell is full or wide.
@@ -53,8 +52,7 @@ class Lowess:
         for _ in range(self.iterations):
             size = xp.abs(y - cells.between(values))
             mean = xp.vecdot(size, prior)[:, None] / total
-            cutoff = xp.maximum(MEDIANS * self._median(size, prior, present), MEAN_SHARE * mean)
-            weights = bisquare(xp, size, 1.0 / xp.maximum(cutoff, rounding))
+            weights = bisquare_weights(size, self._median(size, prior, present), mean, rounding)
             weights *= prior
             values = cells.local_lines(kernel, weights, y, total, values)
         values = near_range(values, y, prior > 0, axis=1)
@@ -84,15 +82,13 @@ class Lowess:
     def _median(self, size: Array, prior: Array, present: Array | None) -> Array:
         xp = namespace(size)
         if self.weights is None:
-            ordered = xp.sort(size if present is None else xp.where(present, size, xp.inf), stable=False)
             count = xp.astype(xp.sum(prior, axis=1, keepdims=True), xp.int64)
-            middle = xp.concat([xp.maximum(count - 1, 0) // 2, count // 2], axis=1)
-        else:
-            ordered, order = size, argsort(size)
-            running = xp.cumulative_sum(_along(prior, order), axis=1)
-            halves = running[:, -1:] * beside(np.array([0.5 - NEGLIGIBLE, 0.5 + NEGLIGIBLE]), size)
-            middle = _along(order, search(running, halves))
-        return xp.mean(_along(ordered, middle), axis=1, keepdims=True)
+            count = xp.broadcast_to(count, (size.shape[0], 1))
+            return padded_median(size if present is None else xp.where(present, size, xp.inf), count)
+        order = argsort(size)
+        running = xp.cumulative_sum(_along(prior, order), axis=1)
+        halves = running[:, -1:] * beside(np.array([0.5 - NEGLIGIBLE, 0.5 + NEGLIGIBLE]), size)
+        return xp.mean(_along(size, _along(order, search(running, halves))), axis=1, keepdims=True)
 
 
 class _Kernel(NamedTuple):

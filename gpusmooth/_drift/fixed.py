@@ -9,8 +9,8 @@ from .._backend.arrays import Array, beside, empty, namespace
 from .._backend.place import Place
 from .._config import config, settings
 from .._core.method import Method
+from .._core.robustness import near_range
 from .._loess import loess
-from .._matrix import near_range
 from .._scatter.choose import SMALL_JOB_SECONDS, numba_installed
 from .blend import Weighed
 from .readings import TINY, Readings, Trends
