@@ -37,11 +37,13 @@ def normalize_cyclic(
     """Normalize samples to each other by cyclic loess, as limma's ``normalizeCyclicLoess`` does.
 
     NaN, ±inf and masked cells are left out of the fits and stay missing. No other value is lost.
+    A wild value, far outside the range of all samples, is left out of the fits too, but is normalized.
 
     Parameters
     ----------
     y : array, shape (genes, samples)
-        Log expression.
+        Log expression, in any base or unit. Linear intensities and counts are refused where their long
+        tail gives them away.
     span : float
         The share of the genes in each window, or of their total weight. At most 1.
     cycles : int
@@ -73,7 +75,8 @@ def normalize_cyclic(
            [14.9, 14.9]])
     """
     matrix = Matrix(y, 0 if axis is None else axis, "genes × samples")
-    if axis is None and method == "fast" and matrix.columns > max(MOST_PAIRED_SAMPLES, 10 * matrix.rows):
+    is_wide = matrix.rows > 0 and matrix.columns > max(MOST_PAIRED_SAMPLES, 10 * matrix.rows)
+    if axis is None and method == "fast" and is_wide:
         raise ValueError(
             f"y would have {matrix.rows} genes and {matrix.columns} samples. "
             "Pass axis=1 if it is samples × genes, or axis=0 if this is meant"
@@ -89,6 +92,8 @@ def normalize_cyclic(
     steps = cycles * (1 if method == "fast" else 2 * matrix.columns)
 
     def normalize(place: Place) -> Array:
+        if 0 in matrix.view.shape:
+            return matrix.output((matrix.columns, matrix.rows), place)
         lowess = Lowess(span, iterations, None if weights is None else place.put(weights[None, :]))
         samples = Samples(matrix, lowess, place.for_work(seconds))
         for _ in range(cycles):
@@ -106,6 +111,8 @@ def _check_size(matrix: Matrix, span: float, method: str) -> None:
         raise ValueError(f"y must be a table of genes × samples; got shape {tuple(matrix.given.shape)}")
     if span > 1:
         raise ValueError(f"span is a share of the genes, so at most 1; got {span:g}")
+    if 0 in matrix.view.shape:
+        return
     if span * matrix.rows + 1e-5 < LINE.fewest_neighbors:
         raise ValueError(f"a window needs {LINE.fewest_neighbors} genes, but span={span:g} and {seen}")
     if method != "fast" and matrix.columns > MOST_PAIRED_SAMPLES:
@@ -121,6 +128,8 @@ def _gene_weights(weights: Any, matrix: Matrix) -> Array | None:
         return None
     weights = as_floats(matrix.per_row(weights, "weights"))
     matrix.check_length(weights, "weights")
+    if matrix.rows == 0:
+        return None
     refuse_negative(float(lowest_weight(weights)))
     weights = np.where(positive(weights), weights, 0.0)
     if not weights.any():

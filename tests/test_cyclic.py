@@ -32,6 +32,12 @@ def expression(genes, samples, seed=0, missing=0.0):
     return np.where(rng.random(y.shape) < missing, np.nan, y)
 
 
+def exact_curves(y, span=0.7):
+    mean = np.nanmean(y, axis=1)
+    with gs.config(compiled=False):  # compiling would take longer than the fit
+        return gs.loess(mean, y - mean[:, None], span=span, iterations=3)
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -75,8 +81,7 @@ def test_limma_on_real_arrays(real_data, tmp_path, method):
 @pytest.mark.parametrize("missing", [0, 0.1])
 def test_the_curves_are_those_of_loess(xp, genes, tolerance, missing):
     y = expression(genes, 4, missing=missing)
-    mean = np.nanmean(y, axis=1)
-    expected = y - gs.loess(mean, y - mean[:, None], span=0.7, iterations=3)
+    expected = y - exact_curves(y)
     assert_allclose(xp.call(gs.normalize_cyclic, y, cycles=1), expected, atol=tolerance, rtol=0)
 
 
@@ -151,10 +156,110 @@ def test_low_counts_with_their_ties_are_neither_flung_nor_left_to_rounding(metho
 
 def test_one_far_gene_does_not_coarsen_the_curves():
     y = expression(3000, 3)
-    y[0] = -999
-    mean = y.mean(axis=1)
-    expected = y - gs.loess(mean, y - mean[:, None], span=0.7, iterations=3)
-    assert_allclose(gs.normalize_cyclic(y, cycles=1)[1:], expected[1:], atol=0.02, rtol=0)
+    y[0] = -150  # not yet wild
+    expected = y - exact_curves(y)
+    assert_allclose(gs.normalize_cyclic(y, cycles=1)[1:], expected[1:], atol=0.002, rtol=0)
+
+
+@EVERY_METHOD
+@pytest.mark.parametrize("wild", [-999, 1e9, -1e9, 1.7e308])
+def test_a_wild_cell_has_no_more_say_than_a_missing_one(method, wild):
+    y = expression(400, 3)
+    y[5, 1] = np.nan
+    expected = gs.normalize_cyclic(y, method=method)
+    y[5, 1] = expected[5, 1] = wild
+    result = gs.normalize_cyclic(y, method=method)
+    assert result[5, 1] == pytest.approx(wild, abs=1)
+    result[5, 1] = wild
+    assert_allclose(result, expected, atol=1e-9, rtol=0)
+
+
+def test_a_wild_cell_among_zeros_on_every_library(xp):
+    rng = np.random.default_rng(0)
+    y = np.log2(1.0 + rng.poisson(rng.lognormal(-3, 2, (500, 1)) * [1, 2, 3]))
+    y[5, 1] = np.nan
+    expected = gs.normalize_cyclic(y, cycles=1)
+    y[5, 1] = -1e9
+    result = xp.call(gs.normalize_cyclic, y, cycles=1)
+    assert_allclose(np.where(y < 0, np.nan, result), expected, atol=1e-9, rtol=0)
+
+
+def test_a_sample_far_from_the_others_is_not_wild():
+    y = expression(200, 60)
+    y[:, 0] += 1e4
+    assert np.ptp(gs.normalize_cyclic(y, cycles=1).mean(axis=0)) < 0.1
+
+
+@EVERY_METHOD
+def test_extreme_units_and_origins(method):
+    y = expression(400, 3, missing=0.05)
+    expected = gs.normalize_cyclic(y, method=method)
+    for unit in (1e-310, 1e-150, 1e170, 5e306):
+        assert_allclose(gs.normalize_cyclic(unit * y, method=method) / unit, expected, atol=1e-9, rtol=0)
+    for origin in (1e6, -1e9):
+        result = gs.normalize_cyclic(y + origin, method=method) - origin
+        assert_allclose(result, expected, atol=100 * np.spacing(abs(origin)), rtol=0)
+
+
+@pytest.mark.parametrize(("genes", "tolerance"), [(300, 1e-9), (3000, 0.01)])
+def test_a_narrow_span_is_loess_too(genes, tolerance):
+    y = expression(genes, 3)
+    expected = y - exact_curves(y, span=0.05)
+    assert_allclose(gs.normalize_cyclic(y, span=0.05, cycles=1), expected, atol=tolerance, rtol=0)
+
+
+@EVERY_METHOD
+def test_a_narrow_span_does_not_multiply_rounding(method):
+    y = expression(600, 3)
+    result = gs.normalize_cyclic(3 * y[::-1] + 1, method=method, span=0.05)
+    assert_allclose(
+        (result[::-1] - 1) / 3, gs.normalize_cyclic(y, method=method, span=0.05), atol=1e-9, rtol=0
+    )
+
+
+def linear_tables():
+    rng = np.random.default_rng(0)
+
+    def levels(centre, spread):
+        return rng.lognormal(centre, spread, (3000, 1)) * rng.lognormal(0, 0.3, (3000, 4))
+
+    return {
+        "intensities": 2 ** expression(3000, 4, missing=0.1),
+        "counts": rng.poisson(levels(4, 2)),
+        "counts, mostly zero": rng.poisson(levels(-2, 2.5)),
+        "transcripts per million, mostly below 1": levels(-2, 2.5),
+    }
+
+
+@pytest.mark.parametrize("name", linear_tables())
+def test_linear_values_are_refused_and_their_logs_never(xp, name):
+    y = linear_tables()[name]
+    with pytest.raises(ValueError, match=r"must hold logs.*linear intensities or counts.*np.log2"):
+        xp.call(gs.normalize_cyclic, y)
+    logs = np.log2(1.0 + y)
+    coded = np.where(np.arange(3000)[:, None] < 10, 9999, logs)
+    for table in (logs, 1000 * logs, 1000 * (logs - logs[:, :1]), coded):
+        xp.call(gs.normalize_cyclic, table, cycles=0)
+
+
+def test_log_ratios_may_have_any_tail():
+    gs.normalize_cyclic(100 * np.random.default_rng(0).standard_cauchy((3000, 3)), cycles=0)
+
+
+def test_real_intensities_are_refused(real_data):
+    with pytest.raises(ValueError, match="must hold logs"):
+        gs.normalize_cyclic(real_data("expr_hgu133a_mas5.csv.gz").iloc[:, 1:])
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (20, 0), (0, 2000)])
+def test_an_empty_table_gives_an_empty_result(xp, shape):
+    result = xp.call(gs.normalize_cyclic, np.ones(shape, np.float32), weights=np.ones(shape[0]))
+    assert_array_equal(result, np.ones(shape, np.float32), strict=True)
+
+
+@EVERY_METHOD
+def test_a_table_without_values_comes_back(method):
+    assert np.isnan(gs.normalize_cyclic(np.full((200, 2), np.nan), method=method)).all()
 
 
 def test_types(xp):

@@ -2,23 +2,28 @@
 
 Unlike in `loess`, a window holds a share of the total weight rather than of the rows, as in limma.
 The rows between two knots share one kernel weight, so a pass costs a few sums over the rows.
-Arrays have shape (g, n) for g curves, or (1, n) where all curves share them.
+Arrays have shape (g, n) for g curves, or (1, n) where all curves share them. Values spread over about 1.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, argsort, beside, namespace, pick, positions, search, unsort
-from .._core.kernels import KERNELS, kernel_weights, window_shapes
+from .._backend.arrays import Array, argsort, beside, differences, namespace, pick, positions, search, unsort
+from .._core.kernels import KERNELS, ROUNDING, kernel_weights, window_shapes
 from .._core.method import Method
 from .._core.robustness import ARITHMETIC_SHARE, bisquare_weights, near_range, padded_median
+from .._inputs.arrays import as_floats
 
 LINE = Method(KERNELS["tricube"], degree=1, predictors=1)
-# Knots at span 1, and at most. Half divide the rows evenly and half the range, so no cell is full or wide.
-KNOTS, MOST_KNOTS = 128, 1024
+# Knots at span 1, and at most.
+KNOTS, MOST_KNOTS = 96, 1024
+# Tables with no more rows than this at span 1 have a knot at every row.
+EXACT_ROWS = 128
+# Beyond this many deviations from the median, knots thin out.
+SQUEEZE = 4.0
 # Shares of a total below this are the rounding of its running sum.
 NEGLIGIBLE = 1e-11
 # Rows that spread over less than this share of their window give no slope.
@@ -30,10 +35,15 @@ class Lowess:
     span: float
     iterations: int
     weights: Array | None  # (1, n), not all equal, and 0 for an absent row
+    blur: float = NEGLIGIBLE  # the difference in x or y that rounding could explain
 
-    @property
-    def knots(self) -> int:
-        return min(2 * math.ceil(KNOTS / 2 / math.sqrt(self.span)), MOST_KNOTS)
+    def for_values(self, low: float, high: float) -> "Lowess":
+        """These curves, for values that mostly lie from `low` to `high`."""
+        return replace(self, blur=NEGLIGIBLE * (high - low or 1.0) + 4 * ROUNDING * max(-low, high))
+
+    def knots(self, rows: int) -> int:
+        exact, knots = (min(math.ceil(n / math.sqrt(self.span)), MOST_KNOTS) for n in (EXACT_ROWS, KNOTS))
+        return rows if rows <= exact else knots
 
     def fit(self, x: Array, y: Array, present: Array | None) -> Array:
         """The curves at every finite `x`, fitted to the `y` that are `present`."""
@@ -44,20 +54,39 @@ class Lowess:
         if present is not None:
             present = _along(present, order)
             y, prior = xp.where(present, y, 0.0), xp.where(present, prior, 0.0)
-        cells = _Cells(x, self.knots)
+        x = x - x[:, x.shape[1] // 2][:, None]
+        cells = _Cells(x, self._place_knots(x), self.blur)
         kernel = cells.kernel(prior, self._bandwidths(cells, prior))
-        rounding = ARITHMETIC_SHARE * cells.magnitude
+        rounding = ARITHMETIC_SHARE + self.blur
         total = xp.sum(prior, axis=1, keepdims=True)
         values = cells.local_lines(kernel, prior, y, total, 0.0)
         for _ in range(self.iterations):
             size = xp.abs(y - cells.between(values))
             mean = xp.vecdot(size, prior)[:, None] / total
-            weights = bisquare_weights(size, self._median(size, prior, present), mean, rounding)
+            weights = bisquare_weights(size, self._median(size, prior, total, present), mean, rounding)
             weights *= prior
             values = cells.local_lines(kernel, weights, y, total, values)
         values = near_range(values, y, prior > 0, axis=1)
         ranks = xp.broadcast_to(positions(x.shape[1], x), order.shape)
         return _along(cells.between(values), unsort(ranks, order))
+
+    def _place_knots(self, x: Array) -> Array:
+        """Rows at even steps of rank plus value, so that no cell is full or wide.
+
+        A wide gap gets a knot at each end, and so no row is joined by a line to a far one.
+        """
+        xp, rows = namespace(x), x.shape[1]
+        if (count := self.knots(rows)) == rows:
+            return x
+        # Squeezed, so that far rows do not take the knots from the others.
+        spread = xp.sqrt(xp.vecdot(x, x)[:, None] / rows)
+        place = x / (xp.abs(x) + (SQUEEZE * spread + self.blur))
+        place = place - place[:, :1]
+        place *= (rows - 1) / (place[:, -1:] + NEGLIGIBLE)
+        place += as_floats(positions(rows, x))
+        # The nudge keeps rounding from choosing between two rows that are equally near.
+        steps = 2 * place[:, -1:] * beside(np.linspace(0, 1, count), x) + 0.01
+        return _along(x, search(place[:, :-1] + place[:, 1:], steps))
 
     def _bandwidths(self, cells: "_Cells", prior: Array) -> Array:
         """The least distance from each knot that takes in its share of the weight."""
@@ -79,11 +108,10 @@ class Lowess:
         )
         return xp.minimum(before, after)
 
-    def _median(self, size: Array, prior: Array, present: Array | None) -> Array:
+    def _median(self, size: Array, prior: Array, total: Array, present: Array | None) -> Array:
         xp = namespace(size)
         if self.weights is None:
-            count = xp.astype(xp.sum(prior, axis=1, keepdims=True), xp.int64)
-            count = xp.broadcast_to(count, (size.shape[0], 1))
+            count = xp.broadcast_to(xp.astype(total, xp.int64), (size.shape[0], 1))
             return padded_median(size if present is None else xp.where(present, size, xp.inf), count)
         order = argsort(size)
         running = xp.cumulative_sum(_along(prior, order), axis=1)
@@ -92,27 +120,22 @@ class Lowess:
 
 
 class _Kernel(NamedTuple):
-    weights: Array  # (g, knots, cells)
+    weights: Array  # (g, cells, knots)
     least_variance: Array  # (g, knots): of x in a window, for it to have a slope
 
 
 class _Cells:
     """Sorted rows cut at knots. Cell i holds the rows from knot i up to, but not at, the next."""
 
-    def __init__(self, x: Array, most: int) -> None:
+    def __init__(self, x: Array, knots: Array, blur: float) -> None:
         xp, (groups, rows) = namespace(x), x.shape
-        self.magnitude = xp.abs(x[:, :1]) + xp.abs(x[:, -1:]) + 1e-100
-        self.x = self.knots = x = x - x[:, rows // 2][:, None]
-        if rows > most:
-            shares = np.linspace(0, 1, most // 2)
-            by_rank = pick(x, beside(np.rint(shares * (rows - 1)).astype(np.int64), x))
-            by_value = x[:, :1] + (x[:, -1:] - x[:, :1]) * beside(shares[1:-1], x)
-            self.knots = xp.sort(xp.concat([by_rank, by_value], axis=1), axis=1)
+        self.x, self.knots, self._blur = x, knots, blur
         # Cutting just below each knot keeps together the rows that only rounding sets apart from it.
-        cuts = self.knots - NEGLIGIBLE * self.magnitude
+        cuts = knots - blur
         self._edges = xp.concat([search(x, cuts), beside(np.full((groups, 1), rows), x)], axis=1)
+        self._filled = as_floats(self._edges[:, 1:] > self._edges[:, :-1])
         self._cell = search(cuts, x, "right") - 1
-        self._offset = x - pick(self.knots, self._cell)
+        self._offset = x - pick(knots, self._cell)
 
     def sums(self, values: Array) -> Array:
         if not isinstance(values, np.ndarray):
@@ -120,21 +143,20 @@ class _Cells:
             return running[:, 1:] - running[:, :-1]
         # NumPy's running sums are slow and hold the GIL. This is neither, but needs empty cells cleared.
         starts = self._edges[:, :-1] + values.shape[1] * np.arange(len(values))[:, None]
-        sums = np.add.reduceat(values.ravel(), starts.ravel()).reshape(starts.shape)
-        return sums * (np.diff(self._edges) > 0)
+        return np.add.reduceat(values.ravel(), starts.ravel()).reshape(starts.shape) * self._filled
 
     def kernel(self, prior: Array, bandwidths: Array) -> _Kernel:
         """Weights are taken at the cells' centres of mass."""
         xp, mass = namespace(prior), self.sums(prior)
         occupied = mass > NEGLIGIBLE * xp.sum(mass, axis=1, keepdims=True)
         centres = xp.where(occupied, self.knots + self.sums(prior * self._offset) / mass, xp.inf)
-        distance = xp.abs(centres[:, None, :] - self.knots[..., None])
-        nearest = xp.min(distance, axis=2)
+        distance = xp.abs(differences(xp.broadcast_to(self.knots, centres.shape), centres))
+        nearest = xp.min(distance, axis=1)
         # Rows that only rounding sets apart make a window of ties, however it falls.
-        bandwidths = xp.maximum(xp.maximum(bandwidths, nearest), NEGLIGIBLE / LEAST_SPREAD * self.magnitude)
+        bandwidths = xp.maximum(xp.maximum(bandwidths, nearest), self._blur / LEAST_SPREAD)
         scale, reach, _ = window_shapes(LINE.kernel, True, bandwidths, nearest, xp.abs(self.knots))
         weights = kernel_weights(
-            LINE.kernel, distance, *(part[..., None] for part in (nearest, scale, reach))
+            LINE.kernel, distance, *(part[:, None, :] for part in (nearest, scale, reach))
         )
         return _Kernel(weights, xp.square(LEAST_SPREAD * bandwidths))
 
@@ -144,7 +166,7 @@ class _Cells:
         with_x = weights * self.x
         terms = (weights, with_x, with_x * self.x)
         sums = [self.sums(term) for term in terms] + [self.sums(term * y) for term in terms[:2]]
-        moments = xp.stack(xp.broadcast_arrays(*sums), axis=1) @ kernel.weights.mT
+        moments = xp.stack(xp.broadcast_arrays(*sums), axis=1) @ kernel.weights
         mass = moments[:, 0, :]
         mean, square, level, cross = (moments[:, i, :] / mass for i in range(1, 5))
         spread = square - mean * mean

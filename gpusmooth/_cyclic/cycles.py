@@ -6,12 +6,13 @@ from operator import add
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_host
+from .._backend.arrays import ALL, Array, contiguous, namespace, slices
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .._matrix import Matrix, store
 from .._scatter.arrange import filled
 from .curves import Lowess
+from .survey import describe, survey
 
 CELLS_IN_CACHE = 2**17
 
@@ -20,27 +21,35 @@ class Samples:
     """The (samples, genes) values as normalized so far, which become the result."""
 
     def __init__(self, matrix: Matrix, lowess: Lowess, place: Place) -> None:
-        self._matrix, self._lowess, self._place = matrix, lowess, place
+        self._matrix, self._place = matrix, place
         # A host table that fits a GPU twice over, as "affy" needs, stays there through all cycles.
         fits = 16 * matrix.rows * matrix.columns < place.memory / 2
         self.values = matrix.output(
             (matrix.columns, matrix.rows), place, there=fits and isinstance(matrix.view, np.ndarray)
         )
-        knots = min(lowess.knots, matrix.rows)
+        knots = lowess.knots(matrix.rows)
         curve_bytes = 8 * (24 * matrix.rows + 5 * knots**2)
         self._step = place.batch(curve_bytes, CELLS_IN_CACHE / (matrix.rows + knots**2 / 8))
         self._blocks = slices(matrix.columns, self._step)
-        xp = place.xp
 
         def copy(block: slice) -> Array:
-            values = matrix.read(ALL, block, place)
-            store(self.values, (block, ALL), values.mT)
-            return xp.all(xp.isfinite(values))
+            values = contiguous(matrix.read(ALL, block, place).mT)
+            store(self.values, (block, ALL), values)
+            return describe(values)
 
-        self._complete = bool(to_host(xp.all(xp.stack(place.map(copy, self._blocks, 0.0)))))
+        bulk, self._complete = survey(place.xp.concat(place.map(copy, self._blocks, 0.0)))
+        self._fences, self._scale = bulk.fences, bulk.scale
+        self._lowess = lowess.for_values(bulk.low * bulk.scale, bulk.high * bulk.scale)
 
     def _read(self, block: slice, table: Array | None = None) -> Array:
         return as_floats(self._place.put((self.values if table is None else table)[block, :]))
+
+    def _to_fit(self, values: Array) -> Array:
+        """Values on the scale of the curves. Wild ones have no say in those, and so are not finite."""
+        if not self._complete:
+            lowest, highest = self._fences
+            values = self._place.xp.where((lowest <= values) & (values <= highest), values, math.nan)
+        return values * self._scale
 
     def _pieces(self, count: int) -> list[slice]:
         return slices(count, min(self._step, math.ceil(count / self._place.threads)))
@@ -50,7 +59,7 @@ class Samples:
         xp = self._place.xp
 
         def sums(block: slice) -> Array:
-            values = self._read(block)
+            values = self._to_fit(self._read(block))
             present = xp.isfinite(values)
             return xp.stack(
                 [xp.sum(xp.where(present, values, 0.0), axis=0), xp.sum(as_floats(present), axis=0)]
@@ -62,24 +71,25 @@ class Samples:
 
         def normalize(block: slice) -> None:
             values = self._read(block)
-            trend = self._lowess.fit(mean, values - mean, None if self._complete else xp.isfinite(values))
-            store(self.values, (block, ALL), values - trend)
+            difference = self._to_fit(values) - mean
+            trend = self._lowess.fit(mean, difference, None if self._complete else xp.isfinite(difference))
+            store(self.values, (block, ALL), values - trend / self._scale)
 
         self._place.map(normalize, self._pieces(self._matrix.columns))
 
     def _trend(self, first: Array, second: Array) -> Array:
         """How far each of `second` lies above its partner in `first`, as a curve against their mean."""
-        xp = self._place.xp
+        xp, first, second = self._place.xp, self._to_fit(first), self._to_fit(second)
         difference, mean = second - first, 0.5 * (first + second)
         if self._complete:
-            return self._lowess.fit(mean, difference, None)
+            return self._lowess.fit(mean, difference, None) / self._scale
         both = xp.isfinite(difference)
         count = xp.maximum(xp.sum(as_floats(both), axis=1, keepdims=True), 1.0)
         half = 0.5 * xp.sum(xp.where(both, difference, 0.0), axis=1, keepdims=True) / count
         # A value whose partner is missing is still normalized, as if the two differed by the usual amount.
         alone = xp.where(xp.isfinite(first), first + half, second - half)
         mean = xp.where(both, mean, alone)
-        return self._lowess.fit(filled(mean, xp.isfinite(mean)), difference, both)
+        return self._lowess.fit(filled(mean, xp.isfinite(mean)), difference, both) / self._scale
 
     def pairs(self) -> None:
         """Move each pair together in turn: (0, 1), (0, 2), ..., (1, 2), ...
