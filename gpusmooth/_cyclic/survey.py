@@ -88,7 +88,7 @@ def describe(values: Array) -> Array:
 
 
 def survey(summaries: Array) -> tuple[Bulk, bool]:
-    """The bulk of all samples, and whether no value is missing or wild. Refuse a table that is not of logs."""
+    """The bulk of all samples, and whether no value is missing or wild. Refuse a linear table."""
     xp = namespace(summaries)
     lows, highs, counts = (summaries[:, start : start + 2] for start in (0, 2, 4))
     joined = xp.concat([xp.min(lows, axis=0), xp.max(highs, axis=0), xp.sum(counts, axis=0)])

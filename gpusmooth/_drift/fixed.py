@@ -12,9 +12,9 @@ from .._core.method import Method
 from .._core.robustness import near_range
 from .._loess import loess
 from .._scatter.choose import SMALL_JOB_SECONDS, numba_installed
-from .blend import Weighed
 from .readings import TINY, Readings, Trends
 from .sequence import Sequence
+from .windows import Weighed
 
 FOLDS = 3
 
@@ -29,7 +29,8 @@ class FixedSpan:
 
     def __call__(self, readings: Readings) -> Trends:
         """The curves have a knot at every injection."""
-        xp, sequence, plain = namespace(readings.logs), self.sequence, Weighed(readings, readings.ones)
+        xp, sequence = namespace(readings.logs), self.sequence
+        plain = Weighed(readings.logs, readings.ones, readings.batches)
         time, starts = sequence.row_time[sequence.ranked], sequence.starts_of(np.sort(sequence.row_batch))
         logs = xp.where(readings.present, readings.logs, math.nan)
         curve, unseen = empty((len(time), logs.shape[1]), logs), empty(logs.shape, logs)

@@ -1,4 +1,4 @@
-"""What the features tell together: which QC injections failed, and which blend predicts best."""
+"""What the features tell together: which QC injections failed, whether jumps last, and which blend predicts best."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -10,8 +10,8 @@ import numpy as np
 from .._backend.arrays import Array, slices, to_host
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
-from .blend import LEAST_NOISE, Blend, Candidates
-from .readings import Readings
+from .blend import Blend, Candidates, Knowledge
+from .readings import LEAST_NOISE, Readings, column_dots, column_sums
 
 # More features than this add time, but no knowledge.
 PANEL = 512
@@ -21,6 +21,8 @@ FAILED = 2.5
 ORDINARY_FEATURES = 10
 # Errors this small against the noise are the rounding of an exact fit, and tell nothing.
 LEAST_SIZE = 1e-4
+# A table has real steps if lasting jumps outnumber the others by this many, plus this share of its curves.
+FEWEST_STEPS, STEP_SHARE = 2, 0.02
 
 
 def _panel(rsd: Array) -> Array:
@@ -34,38 +36,47 @@ def pooled_blend(
     candidates: Candidates, read: Callable[[Array], Readings], rsd: Array, step: int, place: Place
 ) -> Blend:
     """Learn from a panel of the features, chosen by their raw `rsd`, which `read` gives `step` at a time."""
-    xp, panel, trust = place.xp, _panel(rsd), np.ones(candidates.qcs)
+    xp, panel, shares = place.xp, _panel(rsd), candidates.shares
+    known = Knowledge(place.put(np.ones((candidates.qcs, 1))), steps=False)
     if len(panel) == 0:
-        return Blend(candidates, trust, candidates.shares[0], place)
+        return Blend(candidates, known, shares[0], place)
+    parts = slices(len(panel), step)
+    kept = read(panel) if len(parts) == 1 else None
 
-    def over_panel(measure: Callable[[Readings, Array], Array]) -> Array:
-        known = place.put(trust[:, None])
-        parts = place.map(lambda part: measure(read(panel[part]), known), slices(len(panel), step), 0.0)
-        return to_host(reduce(add, parts))
+    def over_panel(measure: Callable[[Readings], Array]) -> Array:
+        return to_host(reduce(add, place.map(lambda part: measure(kept or read(panel[part])), parts, 0.0)))
 
-    def injection_errors(readings: Readings, trust: Array) -> Array:
-        _, size = candidates.weigh(readings, trust)
-        return xp.stack([xp.sum(size, axis=1), xp.sum(as_floats(size > LEAST_SIZE), axis=1)])
+    def injection_errors(readings: Readings) -> Array:
+        _, size = candidates.weigh(readings, readings.ones)
+        lasting = candidates.runs.lasting(candidates.runs.jumps(readings))
+        return xp.stack([xp.sum(size, axis=1), xp.sum(as_floats(size > LEAST_SIZE), axis=1), lasting])
 
-    def error_products(readings: Readings, trust: Array) -> Array:
-        weighed, _ = candidates.weigh(readings, trust)
-        errors, counts = candidates.errors(readings, weighed)[0], readings.sides
-        errors *= xp.sqrt(counts * weighed.weights)
+    def error_products(readings: Readings) -> Array:
+        weighed, _ = candidates.weigh(readings, candidates.start(readings, known))
+        errors = xp.stack(candidates.errors(readings, weighed)[0])
+        errors *= xp.sqrt(readings.sides * weighed.weights)
         # Each feature in units of its own least error, so that the noisy ones do not decide.
-        least = xp.min(xp.sum(errors * errors, axis=1), axis=0) / xp.maximum(xp.sum(counts, axis=0), 1.0)
-        flat = xp.reshape(errors / xp.sqrt(least + LEAST_NOISE**2), (errors.shape[0], -1))
+        least = xp.min(xp.stack([column_dots(error, error) for error in xp.unstack(errors)]), axis=0)
+        errors /= xp.sqrt(least / xp.maximum(column_sums(readings.sides), 1.0) + LEAST_NOISE**2)
+        flat = xp.reshape(errors, (errors.shape[0], -1))
         return flat @ flat.mT
 
     if candidates.iterations:
-        total, count = over_panel(injection_errors)
-        if count.any():
-            usual = np.median(total[count > 0] / count[count > 0])
-            size = (total / usual + ORDINARY_FEATURES) / (count + ORDINARY_FEATURES)
-            trust = np.minimum(FAILED / size**2, 1.0)
-    shares = candidates.shares
+        total, count, lasting = over_panel(injection_errors)
+        steps = lasting.sum() > FEWEST_STEPS + STEP_SHARE * len(panel) * candidates.batches
+        known = Knowledge(place.put(_trust(total, count)[:, None]), bool(steps))
     return Blend(
-        candidates, trust, best_mixture(shares @ over_panel(error_products) @ shares.T) @ shares, place
+        candidates, known, best_mixture(shares @ over_panel(error_products) @ shares.T) @ shares, place
     )
+
+
+def _trust(total: Array, count: Array) -> Array:
+    """The weight of each injection, from the `total` size of its errors in `count` features."""
+    if not count.any():
+        return np.ones(len(count))
+    usual = np.median(total[count > 0] / count[count > 0])
+    size = (total / usual + ORDINARY_FEATURES) / (count + ORDINARY_FEATURES)
+    return np.minimum(FAILED / size**2, 1.0)
 
 
 def best_mixture(products: Array) -> Array:

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from .._backend.arrays import Array, namespace
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
@@ -10,11 +12,27 @@ from .banded import Banded
 from .sequence import Sequence
 
 TINY = 1e-200
+# Log differences below this are rounding.
+LEAST_NOISE = 1e-9
+# The mean root of a normal variable's size.
+MEAN_ROOT = 0.82218
 
 
 def column_sums(values: Array) -> Array:
-    """Sum (..., r, k) values over r, as a product, which is faster than `sum` for short columns."""
-    return namespace(values).ones_like(values[(0,) * (values.ndim - 2) + (slice(None), 0)]) @ values
+    """Sum (r, k) values over r, as a product, which is faster than `sum` for short columns."""
+    return namespace(values).ones_like(values[:, 0]) @ values
+
+
+def column_dots(left: Array, right: Array) -> Array:
+    """Sum the products of two (r, k) arrays over r. NumPy can do so without storing them."""
+    return np.einsum("rk,rk->k", left, right) if isinstance(left, np.ndarray) else column_sums(left * right)
+
+
+def robust_scale(size: Array, count: Array) -> Array:
+    """The (k,) deviation behind (q, k) sizes of errors, of which all but `count` are 0."""
+    xp = namespace(size)
+    # A mean of roots resists outliers nearly as a median does, without sorting.
+    return xp.square(column_sums(xp.sqrt(size)) / (xp.maximum(count, 1.0) * MEAN_ROOT)) + LEAST_NOISE
 
 
 class Scale(NamedTuple):

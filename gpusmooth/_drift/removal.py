@@ -11,7 +11,7 @@ from .._backend.arrays import ALL, Array, namespace, slices, to_host
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .._matrix import Matrix, store
-from .readings import Batches, Readings, Scale, Trends, column_sums
+from .readings import Batches, Readings, Scale, Trends, column_dots, column_sums
 from .sequence import Knots, Sequence
 
 # QC values of a block, and values of all injections in a piece of it, that stay in cache.
@@ -41,7 +41,7 @@ class Removal:
         )
         self._blocks = slices(matrix.columns, self.step)
         self._knots = Knots(*map(place.put, (knots.batch, knots.before, knots.share[:, None])))
-        self._is_study = place.put(~sequence.is_qc[:, None])
+        self._is_study, self._row_batch = place.put(~sequence.is_qc[:, None]), place.put(sequence.row_batch)
         limits = np.finfo(np.float32 if matrix.single else np.float64)
         self._tiny, self._largest = float(limits.tiny), float(limits.max)
         self.corrected, self.trend = (matrix.output((matrix.rows, matrix.columns), place) for _ in range(2))
@@ -57,6 +57,8 @@ class Removal:
     def survey(self) -> Array:
         """Report each feature's QC RSD as it came, and return that on the host."""
         xp = self._place.xp
+        if not self._blocks:
+            return np.empty(0)
 
         def rsd(block: slice) -> Array:
             logs = self._qc_logs(block)
@@ -81,7 +83,7 @@ class Removal:
     def remove(self, fit: Callable[[Readings], Trends], min_qc: int) -> None:
         xp = self._place.xp
         negative = self._place.map(lambda block: self._remove_block(block, fit, min_qc), self._blocks)
-        if count := int(to_host(xp.sum(xp.stack(negative)))):
+        if negative and (count := int(to_host(xp.sum(xp.stack(negative))))):
             raise ValueError(
                 f"y holds negative intensities ({count} of them), which have no logarithm. "
                 "If y is already logged, pass its log_base; otherwise set them to 0 or NaN"
@@ -95,27 +97,33 @@ class Removal:
         level = xp.where(count > 0, trends.level, trends.reference)
         curved, level = (xp.take(each, self._knots.batch, axis=0) for each in (count >= min_qc, level))
         knots = xp.where(curved, trends.curve, level) - trends.reference
-        study, negative = self._correct_rows(block, knots, readings.centre + trends.reference)
+        reference = readings.centre + trends.reference
+        study, unaligned, negative = self._correct_rows(block, knots, reference, count == 0)
 
         # Samples lie between QCs, so a curve is judged by the QCs that do.
         curved = self._batches.spread(count >= min_qc)
         judged = readings.inner | (~curved & readings.accompanied)
         residuals = xp.where(curved, trends.curve_residuals, trends.level_residuals)
         mean, deviation = _mean_and_deviation(_power_sums(xp.exp(residuals) - 1.0, judged))
+        # No QC measures the offset that remains in an unaligned batch.
+        deviation = xp.where(unaligned, math.nan, deviation)
         store(self.report, (1, block), 100 * deviation / (1.0 + mean))
         store(self.report, (2, block), 100 * deviation / study)
         return negative
 
-    def _correct_rows(self, block: slice, knots: Array, reference: Array) -> tuple[Array, Array]:
+    def _correct_rows(
+        self, block: slice, knots: Array, reference: Array, no_qc: Array
+    ) -> tuple[Array, Array, Array]:
         """Join (m, k) `knots` by straight lines and take them off every row.
 
-        Return the corrected samples' deviations relative to the reference, and the number of negatives.
+        Return the corrected samples' deviations relative to the reference, which features have a value
+        in a batch where they have `no_qc`, and the number of negatives.
         """
         place, xp, scale, features = self._place, self._place.xp, self._scale, knots.shape[1]
         knots = xp.concat([knots, xp.zeros_like(knots[:1, :]), xp.zeros_like(knots[:1, :])])
         rises, usual = knots[1:, :] - knots[:-1, :], scale.values(reference)
         take_off = self._divide if scale.log_base is None else self._subtract
-        sums, negative = 0.0, xp.count_nonzero(knots[-1, :])
+        sums, unaligned, negative = 0.0, xp.zeros_like(no_qc[0, :]), xp.count_nonzero(knots[-1, :])
         for rows in slices(self._matrix.rows, place.batch(4 * 8 * 8 * features, ROW_CELLS / features)):
             drift = xp.take(rises, self._knots.before[rows], axis=0)
             drift *= self._knots.share[rows, :]
@@ -125,8 +133,9 @@ class Removal:
             store(self.corrected, (rows, block), piece.corrected)
             store(self.trend, (rows, block), piece.trend)
             sums = sums + _power_sums(piece.excess, piece.measured & self._is_study[rows, :])
+            unaligned |= xp.any(piece.measured & xp.take(no_qc, self._row_batch[rows], axis=0), axis=0)
             negative = negative + piece.negative
-        return _mean_and_deviation(sums)[1], negative
+        return _mean_and_deviation(sums)[1], unaligned, negative
 
     def _divide(self, y: Array, drift: Array, usual: Array) -> "_Piece":
         xp, corrected, negative = self._place.xp, y / drift, 0
@@ -160,7 +169,7 @@ def _power_sums(values: Array, counted: Array) -> Array:
     """The (3, k) count, sum and sum of squares of values that lie around 0."""
     xp = namespace(values)
     values = xp.where(counted, values, 0.0)
-    return xp.stack([column_sums(term) for term in (as_floats(counted), values, values * values)])
+    return xp.stack([column_sums(as_floats(counted)), column_sums(values), column_dots(values, values)])
 
 
 def _mean_and_deviation(sums: Array) -> tuple[Array, Array]:
