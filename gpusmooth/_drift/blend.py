@@ -10,9 +10,10 @@ from .._backend.arrays import ALL, Array, namespace
 from .._backend.place import Place
 from .._core.method import Method
 from .._inputs.arrays import as_floats
-from .readings import LEAST_NOISE, TINY, Readings, Trends, column_dots, column_sums, robust_scale
+from .readings import LEAST_NOISE, TINY, Readings, Trends, robust_scale
 from .sequence import Sequence
 from .strays import Jumps, Runs
+from .sums import column_dots, column_sums
 from .windows import WIDTHS, Weighed, Window
 
 # How far the sharpest candidate goes beyond the narrowest fit, to undo its flattening of peaks.

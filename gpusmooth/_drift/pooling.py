@@ -11,7 +11,8 @@ from .._backend.arrays import Array, slices, to_host
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .blend import Blend, Candidates, Knowledge
-from .readings import LEAST_NOISE, Readings, column_dots, column_sums
+from .readings import LEAST_NOISE, Readings
+from .sums import column_dots, column_sums
 
 # More features than this add time, but no knowledge.
 PANEL = 512

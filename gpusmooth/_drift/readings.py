@@ -3,29 +3,18 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from .._backend.arrays import Array, namespace
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .banded import Banded
 from .sequence import Sequence
+from .sums import column_sums, zeroed
 
 TINY = 1e-200
 # Log differences below this are rounding.
 LEAST_NOISE = 1e-9
 # The mean root of a normal variable's size.
 MEAN_ROOT = 0.82218
-
-
-def column_sums(values: Array) -> Array:
-    """Sum (r, k) values over r, as a product, which is faster than `sum` for short columns."""
-    return namespace(values).ones_like(values[:, 0]) @ values
-
-
-def column_dots(left: Array, right: Array) -> Array:
-    """Sum the products of two (r, k) arrays over r. NumPy can do so without storing them."""
-    return np.einsum("rk,rk->k", left, right) if isinstance(left, np.ndarray) else column_sums(left * right)
 
 
 def robust_scale(size: Array, count: Array) -> Array:
@@ -76,7 +65,7 @@ class Readings:
         self.batches, self.present = batches, xp.isfinite(logs)
         self.ones = as_floats(self.present)
         self.count = batches.total(self.ones)  # (batches, k)
-        logs = xp.where(self.present, logs, 0.0)
+        logs = zeroed(logs, self.present)
         self.centre = xp.sum(logs, axis=0) / xp.sum(self.count, axis=0)  # (k,), NaN without any QC
         logs -= xp.where(xp.isnan(self.centre), 0.0, self.centre)
         logs *= self.ones

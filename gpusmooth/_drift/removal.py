@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, namespace, slices, to_host
+from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_host
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .._matrix import Matrix, store
-from .readings import Batches, Readings, Scale, Trends, column_dots, column_sums
+from .readings import Batches, Readings, Scale, Trends
 from .sequence import Knots, Sequence
+from .sums import column_counts, column_dots, column_sums, zeroed
 
 # QC values of a block, and values of all injections in a piece of it, that stay in cache.
-QC_CELLS, ROW_CELLS = 2**17, 2**16
+QC_CELLS, ROW_CELLS = 2**17, 2**17
 FEWEST_FEATURES = 32
 # Above the logarithm of any float. A feature that passes it reports that, negated, for its RSD.
 LARGEST_LOG = 710.0
@@ -39,7 +40,10 @@ class Removal:
         self.step = place.batch(
             8 * (QC_ARRAYS * cells + 8 * len(knots.batch)), max(QC_CELLS / cells, FEWEST_FEATURES)
         )
-        self._blocks = slices(matrix.columns, self.step)
+        # Threads finish together if each gets as many blocks.
+        rounds = math.ceil(matrix.columns / self.step / place.threads)
+        even = math.ceil(matrix.columns / place.threads / rounds) if matrix.columns > self.step else self.step
+        self._blocks = slices(matrix.columns, even)
         self._knots = Knots(*map(place.put, (knots.batch, knots.before, knots.share[:, None])))
         self._is_study, self._row_batch = place.put(~sequence.is_qc[:, None]), place.put(sequence.row_batch)
         limits = np.finfo(np.float32 if matrix.single else np.float64)
@@ -63,10 +67,9 @@ class Removal:
         def rsd(block: slice) -> Array:
             logs = self._qc_logs(block)
             present = xp.isfinite(logs)
-            logs = xp.where(present, logs, -math.inf)
-            highest = xp.max(logs, axis=0)
+            highest = xp.max(xp.where(present, logs, -math.inf), axis=0)
             logs -= highest
-            mean, deviation = _mean_and_deviation(_power_sums(xp.exp(logs) - 1.0, present))
+            mean, deviation = _mean_and_deviation(_power_sums(xp.exp(zeroed(logs, present)) - 1.0, present))
             return xp.where(highest > LARGEST_LOG, -highest, 100 * deviation / (1.0 + mean))
 
         before = xp.concat(self._place.map(rsd, self._blocks, 0.0))
@@ -128,7 +131,7 @@ class Removal:
             drift = xp.take(rises, self._knots.before[rows], axis=0)
             drift *= self._knots.share[rows, :]
             drift += xp.take(knots, self._knots.before[rows], axis=0)
-            y = self._matrix.read(rows, block, place)
+            y = contiguous(self._matrix.read(rows, block, place))
             piece = take_off(y, scale.values(drift), usual)
             store(self.corrected, (rows, block), piece.corrected)
             store(self.trend, (rows, block), piece.trend)
@@ -167,9 +170,8 @@ class _Piece(NamedTuple):
 
 def _power_sums(values: Array, counted: Array) -> Array:
     """The (3, k) count, sum and sum of squares of values that lie around 0."""
-    xp = namespace(values)
-    values = xp.where(counted, values, 0.0)
-    return xp.stack([column_sums(as_floats(counted)), column_sums(values), column_dots(values, values)])
+    values = zeroed(values, counted)
+    return namespace(values).stack([column_counts(counted), column_sums(values), column_dots(values, values)])
 
 
 def _mean_and_deviation(sums: Array) -> tuple[Array, Array]:

@@ -11,8 +11,9 @@ from .._backend.arrays import Array, namespace
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .banded import Banded
-from .readings import TINY, Readings, column_sums, robust_scale
+from .readings import TINY, Readings, robust_scale
 from .sequence import Sequence
+from .sums import column_counts
 
 # A run is at most this many QC injections, and a third of its batch. Longer ones are drift.
 LONGEST_RUN = 4
@@ -56,13 +57,13 @@ class Runs:
     def jumps(self, readings: Readings) -> Jumps:
         xp = namespace(readings.logs)
         steps, weight = (self._last.times(each)[0, ...] for each in (readings.logs, readings.ones))
-        known = as_floats(readings.present & (weight > 0))
+        known = readings.present & (weight > 0)
         weight += TINY
         steps /= weight
         steps -= readings.logs
-        steps *= known
+        steps *= as_floats(known)
         size = xp.abs(steps)
-        limit = xp.maximum(JUMP * robust_scale(size, column_sums(known)), LEAST_JUMP)
+        limit = xp.maximum(JUMP * robust_scale(size, column_counts(known)), LEAST_JUMP)
         return Jumps(steps < -limit, steps > limit, size > 0.5 * limit, limit)
 
     def _returning(self, jumps: Jumps, length: int) -> Array:
