@@ -23,7 +23,11 @@ GPU_SECONDS = 0.05
 
 
 class DriftReport(NamedTuple):
-    """One percentage per feature, on the scale of intensities. NaN where too few values are left."""
+    """One percentage per feature, on the scale of intensities. NaN where too few values are left.
+
+    `rsd_after` and `d_ratio` are also NaN for a feature that has values in a batch without any QC value.
+    Those stay unaligned, by an amount that nothing measures.
+    """
 
     rsd_before: Array
     """The QCs' standard deviation over their mean, as they came."""
@@ -43,6 +47,13 @@ class DriftCorrection(NamedTuple):
     status: Array
     """A `DriftStatus` for each batch and feature: shaped like `y`, with the sorted batches for injections."""
     report: DriftReport
+
+    def __repr__(self) -> str:
+        tables = (
+            f"{name}=<{type(table).__name__} {' × '.join(f'{size:,}' for size in table.shape)}>"
+            for name, table in zip(self._fields[:3], self[:3], strict=True)
+        )
+        return f"DriftCorrection({', '.join(tables)}, report=<{', '.join(DriftReport._fields)}>)"
 
 
 def correct_drift(
@@ -68,7 +79,7 @@ def correct_drift(
     Parameters
     ----------
     y : array, shape (injections, features) or (injections,)
-        Intensities, with rows in any order.
+        Intensities, with rows in any order. A sparse or Dask array is loaded whole.
     order : array, shape (injections,)
         Run order or time: numbers or dates, distinct within a batch. It may have gaps, or restart.
         Like `qc` and `batch`, it may instead name an index level or coordinate of `y`.
@@ -86,7 +97,8 @@ def correct_drift(
     kernel : {"tricube", "epanechnikov", "uniform", "gaussian"}, optional
         How weight falls with distance. By default Gaussian for ``span="auto"``, else tricube.
     iterations : int
-        Robust refits, which take weight from outlying QCs.
+        Robust refits, which take weight from outlying QCs. With ``span="auto"``, any number above 0
+        also leaves out short runs of QCs that jump away from the others.
     min_qc : int
         With fewer QC values of a feature in a batch, only the batch's level is corrected. At least 2.
     axis : int or str

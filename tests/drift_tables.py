@@ -24,7 +24,7 @@ SHAPES = {
 
 def simulate(
     seed=0, features=200, batches=4, qcs=10, every=6, shape="wave", drift=0.15, drifting=1.0,
-    offsets=0.3, missing=0.05, outliers=0.0, failed=0,
+    offsets=0.3, missing=0.05, outliers=0.0, failed=0, strays=0.0,
 ):  # fmt: skip
     """Noise is about 8%, and `drifting` of the features drift by about `drift`; both vary by feature."""
     rng = np.random.default_rng(seed)
@@ -40,6 +40,11 @@ def simulate(
     logs[qc] += (rng.random(logs[qc].shape) < outliers) * rng.normal(-1, 1, logs[qc].shape)
     logs[rng.choice(np.flatnonzero(qc), failed, replace=False)] += rng.normal(-0.7, 0.4, (failed, features))
     logs[rng.random(logs.shape) < missing] = np.nan
+    # In this share of the curves, two or three QCs are low together: the first, the last, or any.
+    for batch, feature in np.argwhere(rng.random((batches, features)) < strays):
+        run = rng.integers(2, 4)
+        first = rng.choice([0, qcs - run, rng.integers(qcs - run)])
+        logs[batch * length + every * np.arange(first, first + run), feature] -= rng.uniform(0.6, 1.5)
     return Injections(np.exp(logs), np.arange(len(logs)), qc, np.repeat(np.arange(batches), length))
 
 
@@ -55,6 +60,7 @@ SCENARIOS = {
     "one feature in ten drifts": {"drift": 0.5, "drifting": 0.1},
     "4% of QC values wild": {"outliers": 0.04},
     "three QC injections failed": {"failed": 3},
+    "runs of low QCs in one curve in ten, 20 QCs": {"strays": 0.1, "qcs": 20, "batches": 2},
     "5 QCs, half missing": {"qcs": 5, "batches": 8, "missing": 0.5},
     "the same, weak drift": {"qcs": 5, "batches": 8, "missing": 0.5, "drift": 0.03},
     "one batch of 150 QCs": {"qcs": 150, "batches": 1, "features": 60},

@@ -6,6 +6,7 @@ import array_api_compat as compat
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from drift_tables import (
     SCENARIOS,
     batch_medians,
@@ -58,7 +59,7 @@ def small(seed=0, **options):
     ids=str,
 )
 def test_every_library_agrees(xp, options):
-    table = small(outliers=0.05, failed=1)
+    table = small(outliers=0.05, failed=1, strays=0.3, qcs=12, batches=2)
     assert_same(correct(xp, *table, **options), gs.correct_drift(*table, **options))
 
 
@@ -157,9 +158,11 @@ def test_samples_have_no_say_in_the_trend():
     assert_array_equal(*(gs.correct_drift(table, order, qc, batch).trend for table in (y, other)))
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_nothing_depends_on_order_units_layout_or_blocks(seed):
-    y, order, qc, batch = small(seed, features=700, missing=0.15 * seed)
+@pytest.mark.parametrize(
+    ("seed", "options"), [*((seed, {}) for seed in range(4)), (1, {"strays": 0.2, "qcs": 12})]
+)
+def test_nothing_depends_on_order_units_layout_or_blocks(seed, options):
+    y, order, qc, batch = small(seed, features=700, missing=0.15 * seed, **options)
     expected, rng = gs.correct_drift(y, order, qc, batch), np.random.default_rng(seed)
     rows, columns, unit = rng.permutation(len(y)), rng.permutation(700), rng.lognormal(0, 5, 700)
     with gs.config(memory=2**20):
@@ -245,7 +248,7 @@ def test_the_defaults_are_as_good_as_the_best_fixed_choice(name):
 
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "three features"])
 def test_the_reported_rsd_does_not_flatter(name):
-    table = simulate(**SCENARIOS[name] | {"outliers": 0, "failed": 0})
+    table = simulate(**SCENARIOS[name] | {"outliers": 0, "failed": 0, "strays": 0})
     result = gs.correct_drift(*table)
     samples = np.where((result.status[table.batch] == UNCORRECTED), np.nan, result.corrected)[~table.qc]
     real = 100 * np.nanstd(samples, axis=0, ddof=1) / np.nanmean(samples, axis=0)
@@ -274,6 +277,61 @@ def test_a_wild_qc_does_not_bend_the_trend():
     assert np.abs(np.log(gs.correct_drift(y, order, qc, batch).trend / clean)).max() < 0.15
 
 
+@pytest.mark.parametrize("factor", [1 / 3, 3])
+@pytest.mark.parametrize("run", [[18, 19], [17, 18, 19], [16, 17, 18, 19], [0, 1], [8, 9, 10]], ids=str)
+@pytest.mark.parametrize("features", [1, 50])
+def test_a_run_of_wild_qcs_does_not_move_the_samples(features, run, factor):
+    y, order, qc, batch = simulate(1, features, batches=2, qcs=20, missing=0, drift=0.05)
+    clean = gs.correct_drift(y, order, qc, batch)
+    y[np.flatnonzero(qc)[run], 0] *= factor
+    result = gs.correct_drift(y, order, qc, batch)
+    assert np.abs(np.log(result.corrected / clean.corrected)[~qc]).max() < 0.15
+    assert result.report.rsd_after[0] > clean.report.rsd_after[0]
+
+
+def test_a_late_jump_is_followed_where_jumps_tend_to_last():
+    y, order, qc, batch = simulate(features=100, batches=1, qcs=20, missing=0, drift=0)
+    jumps = np.flatnonzero(qc)[np.r_[18, np.resize(np.arange(6, 14), 99)]]
+    y = np.where(order[:, None] >= jumps, y / 3, y)
+    trend = gs.correct_drift(y, order, qc, batch).trend[:, 0]
+    assert trend[-1] / np.median(trend) == pytest.approx(1 / 3, rel=0.25)
+
+
+def test_low_qcs_at_the_ends_of_real_batches_do_not_lift_the_last_samples(real_data):
+    frame = real_data("metab_man_qc.csv.gz")
+    y, _, qc, batch = table = from_frame(frame)
+    feature = frame.columns[4:].get_loc("V13")
+    factors = (corrected(*table) / y)[:, feature]
+    for label in np.unique(batch)[[0, 2]]:
+        of_samples = factors[(batch == label) & ~qc]
+        assert np.nanmax(of_samples[-5:]) < 1.2 * np.nanmedian(of_samples)
+
+
+@BOTH_WAYS
+def test_the_report_does_not_pass_a_feature_with_an_unaligned_batch(xp, span):
+    y, order, qc, batch = small(missing=0)
+    y[qc & (batch == 1), 0] = np.nan
+    y[batch == 1, 1] = 0  # nothing is left to align
+    before, after, d_ratio = correct(xp, y, order, qc, batch, span=span).report
+    assert np.isnan([after[0], d_ratio[0]]).all()
+    assert np.isfinite([*before, *after[1:], *d_ratio[1:]]).all()
+
+
+@BOTH_WAYS
+def test_no_features_give_empty_results(xp, span):
+    y, *sequence = small()
+    result = correct(xp, y[:, :0], *sequence, span=span)
+    assert [field.shape for field in fields(result)] == [(len(y), 0)] * 2 + [(3, 0)] + [(0,)] * 3
+    assert gs.correct_drift(pd.DataFrame(y[:, :0]), *sequence, span=span).corrected.shape == (len(y), 0)
+
+
+def test_the_repr_gives_shapes_rather_than_tables():
+    assert repr(gs.correct_drift(*small())) == (
+        "DriftCorrection(corrected=<ndarray 57 × 12>, trend=<ndarray 57 × 12>, status=<ndarray 3 × 12>, "
+        "report=<rsd_before, rsd_after, d_ratio>)"
+    )
+
+
 @pytest.mark.parametrize(("name", "goal"), [("metab_man_qc", 10.3), ("metab_mtbls79", 14.6)])
 def test_real_tables(real_data, name, goal):
     frame = real_data(f"{name}.csv.gz")
@@ -283,14 +341,16 @@ def test_real_tables(real_data, name, goal):
     assert ours < theirs
 
 
-def test_memory_stays_within_the_budget():
-    table = simulate(features=3000)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_memory_stays_within_the_budget(sparse):
+    y, *sequence = simulate(features=3000)
+    table = scipy.sparse.csr_array(y) if sparse else y, *sequence
     tracemalloc.start()
     with gs.config(memory=4 * 2**20):
         result = gs.correct_drift(*table)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak - sum(field.nbytes for field in fields(result)) < 4 * 2**20
+    assert peak - sum(field.nbytes for field in fields(result)) - sparse * y.nbytes < 4 * 2**20
 
 
 GOOD = {"y": np.ones((6, 2)), "order": range(6), "qc": [1, 0, 1, 0, 0, 1]}
@@ -301,6 +361,7 @@ GOOD = {"y": np.ones((6, 2)), "order": range(6), "qc": [1, 0, 1, 0, 0, 1]}
     [
         ({"y": np.ones((2, 6))}, r"order must have shape \(2,\).*other axis"),
         ({"y": np.ones((6, 2, 2))}, "injections × features"),
+        ({"y": np.ones((0, 2)), "order": [], "qc": []}, "no injections"),
         ({"y": [1, -2, 1, 1, 1, 1]}, "negative intensities .1 of them.*log_base"),
         ({"order": [0, 1, 2, 0, 1, 2]}, "rows 0 and 3.*pass batch"),
         ({"order": [0, 1, 2, 3, 3, 4], "batch": list("aaabbb")}, "rows 3 and 4 of batch 'b'"),

@@ -49,3 +49,9 @@ def test_the_histograms_hold_every_feature_that_has_both_rsds():
     assert [sum(bars.datavalues) for bars in ax.containers] == [29, 29]
     with pytest.raises(ValueError, match="no feature has enough"):
         plot.drift_rsd(gs.correct_drift(y[:, 0], *sequence))
+
+
+def test_a_batch_without_qcs_leaves_the_histogram_before():
+    y, order, qc, batch = simulate(features=30)
+    ax = plot.drift_rsd(gs.correct_drift(y, order, qc & (batch > 0), batch), ax=Figure().subplots())
+    assert [sum(bars.datavalues) for bars in ax.containers] == [30]

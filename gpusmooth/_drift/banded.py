@@ -23,15 +23,15 @@ class Banded:
         self._rows, self._tiles = len(low), []
         step, start = HOST_TILE if place.on_host else DEVICE_TILE, 0
         # Tiles that end where the columns start afresh hold the fewest zeros.
-        breaks = np.r_[0, np.flatnonzero(low[1:] >= high[:-1]) + 1, len(low)]
+        breaks = np.concat([[0], np.flatnonzero(low[1:] >= high[:-1]) + 1, [len(low)]])
         while start < len(low):
             stop = int(breaks[np.searchsorted(breaks, start + step, "right") - 1])
             stop = stop if stop > start else start + step
             end = max(int(high[stop - 1]), 1)  # rows without columns still get one, of zeros
             rows, band = slice(start, stop), slice(min(int(low[start]), end - 1), end)
-            columns = np.r_[band]
+            columns = np.arange(band.start, band.stop)
             inside = (low[rows, None] <= columns) & (columns < high[rows, None])
-            self._tiles.append((rows, band, place.put(entries(np.r_[rows], columns, inside))))
+            self._tiles.append((rows, band, place.put(entries(np.arange(start, stop), columns, inside))))
             start = stop
 
     def times(self, values: Array, matrices: int | None = None) -> Array:

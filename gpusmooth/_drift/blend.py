@@ -20,6 +20,8 @@ from .windows import WIDTHS, Weighed, Window
 SHARPENING = 0.5
 # A QC further than this many deviations from its neighbours' level loses weight, as the fourth power.
 OUTLIER, LEAST_WEIGHT = 2.25, 1e-6
+# What a QC in a stray run keeps. Much less would be lost in the rounding of its batch's sums.
+STRAY_WEIGHT = 1e-4
 # A QC at an end of its batch is predicted from one side, and with an error this much larger.
 END_ERROR = 2.0
 # The odds, before seeing a feature, that a single candidate suits it better than the pooled blend.
@@ -67,7 +69,7 @@ class Candidates:
         # Good QCs between two wild ones are a run too, so the other QCs decide.
         others = Weighed(logs, xp.where(runs | alone, 0.0, weights), readings.batches)
         strays = runs & (xp.abs(logs - self._jury.predict(others, [0])[0].value) > jumps.limit)
-        start[:, some] = xp.where(strays, LEAST_WEIGHT, weights)
+        start[:, some] = xp.where(strays, STRAY_WEIGHT * weights, weights)
         return start
 
     def weigh(self, readings: Readings, start: Array) -> tuple[Weighed, Array]:

@@ -1,4 +1,4 @@
-"""What the features tell together: which QC injections failed, whether jumps last, and which blend predicts best."""
+"""What the features tell together: which injections failed, whether jumps last, and the best blend."""
 
 from collections.abc import Callable
 from functools import reduce

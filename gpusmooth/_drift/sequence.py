@@ -23,6 +23,8 @@ class Sequence:
     """All on the host. The q QCs are numbered by batch, and within a batch by run order."""
 
     def __init__(self, matrix: Matrix, qc: Any, batch: Any) -> None:
+        if matrix.rows == 0:
+            raise ValueError(f"y has no injections along axis {matrix.axis}")
         self.order = matrix.per_row(matrix.labels.x, "order", dates=True)
         self.row_time, self.is_qc = _times(self.order, matrix), _flags(qc, matrix)
         self.labels, self.row_batch = _batches(batch, matrix)

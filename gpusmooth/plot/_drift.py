@@ -93,7 +93,8 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     result : DriftCorrection
-        What `correct_drift` returned. Features that lack either RSD are left out of both histograms.
+        What `correct_drift` returned. Features that lack either RSD are left out of both histograms,
+        unless none has an RSD after correction. Then only the first is drawn.
     ax : matplotlib axes, optional
         Where to draw; by default, on a new figure.
 
@@ -103,16 +104,18 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     """
     require(result, "result", "correct_drift", DriftCorrection)
     rsds = np.stack([numbers(rsd, "result").reshape(-1) for rsd in result.report[:2]])
+    # One batch without QC injections leaves every feature unaligned.
+    rsds = rsds if np.isfinite(rsds[1]).any() else rsds[:1]
     rsds = rsds[:, np.isfinite(rsds).all(axis=0)]
     if rsds.size == 0:
-        raise ValueError("no feature has enough QC values for an RSD both before and after correction")
+        raise ValueError("no feature has enough QC values for an RSD")
     if ax is None:
         ax = plt.subplots(figsize=(6.5, 4), layout="constrained")[1]
     # A logarithmic axis has no place for 0, so the first bin takes all below a tenth of a percent.
     shown = np.maximum(rsds, 0.1)
     bins = np.geomspace(shown.min() / 1.1, shown.max() * 1.1, 51).tolist()
     for values, rsd, name, color in zip(
-        shown, rsds, ("before", "after, cross-validated"), ("0.45", "C0"), strict=True
+        shown, rsds, ("before", "after, cross-validated"), ("0.45", "C0"), strict=False
     ):
         ax.hist(values, bins, color=color, alpha=0.55, label=f"{name}: median {_percent(np.median(rsd))}")
     ax.set(xscale="log", xlabel="QC RSD", ylabel="features")
