@@ -18,12 +18,12 @@ from .._core.robustness import ARITHMETIC_SHARE, bisquare_weights, near_range, p
 from .._inputs.arrays import as_floats
 
 LINE = Method(KERNELS["tricube"], degree=1, predictors=1)
-# Knots at span 1, and at most.
-KNOTS, MOST_KNOTS = 96, 1024
-# Tables with no more rows than this at span 1 have a knot at every row.
-EXACT_ROWS = 128
+# Knots at span 1, and at most. A table with no more rows than that has a knot at every row.
+KNOTS, MOST_KNOTS = 128, 1024
+# With fewer rows than this, the knots × cells weights take most of the time, so there are fewer knots.
+SHORT_ROWS, SHORT_KNOTS = 2000, 96
 # Beyond this many deviations from the median, knots thin out.
-SQUEEZE = 4.0
+SQUEEZE = 16.0
 # Shares of a total below this are the rounding of its running sum.
 NEGLIGIBLE = 1e-11
 # Rows that spread over less than this share of their window give no slope.
@@ -42,8 +42,8 @@ class Lowess:
         return replace(self, blur=NEGLIGIBLE * (high - low or 1.0) + 4 * ROUNDING * max(-low, high))
 
     def knots(self, rows: int) -> int:
-        exact, knots = (min(math.ceil(n / math.sqrt(self.span)), MOST_KNOTS) for n in (EXACT_ROWS, KNOTS))
-        return rows if rows <= exact else knots
+        knots, fewer = (min(math.ceil(n / math.sqrt(self.span)), MOST_KNOTS) for n in (KNOTS, SHORT_KNOTS))
+        return rows if rows <= knots else fewer if rows < SHORT_ROWS else knots
 
     def fit(self, x: Array, y: Array, present: Array | None) -> Array:
         """The curves at every finite `x`, fitted to the `y` that are `present`."""
