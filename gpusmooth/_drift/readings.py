@@ -8,13 +8,20 @@ from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .banded import Banded
 from .sequence import Sequence
+from .sums import column_sums, zeroed
 
 TINY = 1e-200
+# Log differences below this are rounding.
+LEAST_NOISE = 1e-9
+# The mean root of a normal variable's size.
+MEAN_ROOT = 0.82218
 
 
-def column_sums(values: Array) -> Array:
-    """Sum (..., r, k) values over r, as a product, which is faster than `sum` for short columns."""
-    return namespace(values).ones_like(values[(0,) * (values.ndim - 2) + (slice(None), 0)]) @ values
+def robust_scale(size: Array, count: Array) -> Array:
+    """The (k,) deviation behind (q, k) sizes of errors, of which all but `count` are 0."""
+    xp = namespace(size)
+    # A mean of roots resists outliers nearly as a median does, without sorting.
+    return xp.square(column_sums(xp.sqrt(size)) / (xp.maximum(count, 1.0) * MEAN_ROOT)) + LEAST_NOISE
 
 
 class Scale(NamedTuple):
@@ -58,7 +65,7 @@ class Readings:
         self.batches, self.present = batches, xp.isfinite(logs)
         self.ones = as_floats(self.present)
         self.count = batches.total(self.ones)  # (batches, k)
-        logs = xp.where(self.present, logs, 0.0)
+        logs = zeroed(logs, self.present)
         self.centre = xp.sum(logs, axis=0) / xp.sum(self.count, axis=0)  # (k,), NaN without any QC
         logs -= xp.where(xp.isnan(self.centre), 0.0, self.centre)
         logs *= self.ones
