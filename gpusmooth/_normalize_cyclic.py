@@ -56,7 +56,7 @@ def normalize_cyclic(
     weights : array, shape (genes,), optional
         Not negative. A gene of weight 0 or NaN has no say in the curves, but is normalized.
     axis : int or str, optional
-        The axis of `y` along which the genes lie. By default 0, or an error if `y` looks transposed.
+        The axis of `y` along which the genes lie. By default 0, unless that makes more samples than genes.
     device : {"auto", "cpu", "cuda", "cuda:0", ...}
         As in `loess`.
 
@@ -75,17 +75,17 @@ def normalize_cyclic(
            [14.9, 14.9]])
     """
     matrix = Matrix(y, 0 if axis is None else axis, "genes × samples")
-    is_wide = matrix.rows > 0 and matrix.columns > max(MOST_PAIRED_SAMPLES, 10 * matrix.rows)
-    if axis is None and method == "fast" and is_wide:
-        raise ValueError(
-            f"y would have {matrix.rows} genes and {matrix.columns} samples. "
-            "Pass axis=1 if it is samples × genes, or axis=0 if this is meant"
-        )
     cycle = METHODS[one_of(method, "method", METHODS)]
     cycles = whole_number(cycles, "cycles", 0, MOST_ITERATIONS)
     iterations = whole_number(iterations, "iterations", 0, MOST_ITERATIONS)
     span = positive_number(span, "span")
     _check_size(matrix, span, method)
+    # The other functions take samples × features, and here that would erase the genes' differences.
+    if axis is None and matrix.columns > matrix.rows > 0:
+        raise ValueError(
+            f"y would have {matrix.rows} genes and {matrix.columns} samples. "
+            "Pass axis=1 if it is samples × genes, or axis=0 if this is meant"
+        )
     weights = _gene_weights(weights, matrix)
     curves = matrix.columns * (1 if method == "fast" else (matrix.columns - 1) / 2)
     seconds = SECONDS_PER_CELL_AND_PASS * matrix.rows * curves * cycles * (1 + iterations)

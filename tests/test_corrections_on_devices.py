@@ -30,7 +30,7 @@ def test_waits_are_few_and_small_however_many_blocks(copied, far, name):
     with gs.config(memory=2**20):
         result = call(far.asarray(y))
     assert 1 <= len(copied) <= 4
-    assert max(copied) <= max(y.shape[1], 6)  # a number for each feature, or the summary of a survey
+    assert max(copied) <= max(2 * y.shape[1], 6)  # two numbers for each feature, or the summary of a survey
     assert_allclose(to_host(result), call(y), rtol=1e-9)
 
 

@@ -392,3 +392,13 @@ def test_bad_input_is_refused_by_name(change, message):
 def test_intensities_are_not_taken_for_logs():
     with pytest.raises(ValueError, match=r"y holds values up to 1e\+05, which no logarithm reaches"):
         gs.correct_drift(np.full(6, 1e5), range(6), [True] * 6, log_base=2)
+
+
+@pytest.mark.parametrize("base", [2, 10])
+def test_logs_without_their_base_are_refused(base):
+    y, order, qc, batch = simulate(features=30)
+    logs = np.log(y) / np.log(base)
+    with pytest.raises(ValueError, match=r"y looks like logs.*log_base"):
+        gs.correct_drift(logs, order, qc, batch)
+    assert np.nanmedian(gs.correct_drift(logs, order, qc, batch, log_base=base).report.rsd_before) > 10
+    assert np.nanmedian(gs.correct_drift(1000 * logs, order, qc, batch).report.rsd_before) < 5

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from .._backend.arrays import Array, namespace
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
@@ -11,6 +13,10 @@ from .sequence import Sequence
 from .sums import column_sums, zeroed
 
 TINY = 1e-200
+# Above the natural logarithm of any float.
+LARGEST_LOG = 710.0
+# Intensities span decades. If this many features all lie in this range, with so low an RSD, they are logs.
+MANY_FEATURES, RANGE_OF_LOGS, RSD_OF_LOGS = 20, (2.0, 64.0), 5.0
 # Log differences below this are rounding.
 LEAST_NOISE = 1e-9
 # The mean root of a normal variable's size.
@@ -37,6 +43,22 @@ class Scale(NamedTuple):
         """Not finite where a value is missing."""
         xp = namespace(y)
         return xp.log(y) if self.log_base is None else xp.where(y == 0, xp.nan, y * self.unit)
+
+    def check(self, highest: Array, rsd: Array) -> None:
+        """Refuse a table that is plainly on the other scale, by each feature's highest QC log and RSD."""
+        if (highest > LARGEST_LOG).any():
+            raise ValueError(
+                f"log_base is given, but y holds values up to {highest.max() / self.unit:.3g}, which "
+                "no logarithm reaches; leave it out for intensities"
+            )
+        varied = rsd > 0
+        if self.log_base is None and varied.sum() >= MANY_FEATURES and np.median(rsd[varied]) < RSD_OF_LOGS:
+            low, high = np.exp(np.quantile(highest[varied], [0.1, 1]))
+            if RANGE_OF_LOGS[0] < low and high < RANGE_OF_LOGS[1]:
+                raise ValueError(
+                    f"y looks like logs: its QCs hardly vary, and none is above {high:.3g}. Pass their "
+                    "log_base or, if they are intensities after all, y * 1000"
+                )
 
     def values(self, logs: Array) -> Array:
         return namespace(logs).exp(logs) if self.log_base is None else logs / self.unit

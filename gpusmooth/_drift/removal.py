@@ -18,8 +18,6 @@ from .sums import column_counts, column_dots, column_sums, zeroed
 # QC values of a block, and values of all injections in a piece of it, that stay in cache.
 QC_CELLS, ROW_CELLS = 2**17, 2**17
 FEWEST_FEATURES = 32
-# Above the logarithm of any float. A feature that passes it reports that, negated, for its RSD.
-LARGEST_LOG = 710.0
 # The arrays over the QCs that a fit holds at once.
 QC_ARRAYS = 64
 
@@ -64,23 +62,18 @@ class Removal:
         if not self._blocks:
             return np.empty(0)
 
-        def rsd(block: slice) -> Array:
+        def look(block: slice) -> Array:
             logs = self._qc_logs(block)
             present = xp.isfinite(logs)
             highest = xp.max(xp.where(present, logs, -math.inf), axis=0)
             logs -= highest
             mean, deviation = _mean_and_deviation(_power_sums(xp.exp(zeroed(logs, present)) - 1.0, present))
-            return xp.where(highest > LARGEST_LOG, -highest, 100 * deviation / (1.0 + mean))
+            return xp.stack([100 * deviation / (1.0 + mean), highest])
 
-        before = xp.concat(self._place.map(rsd, self._blocks, 0.0))
-        store(self.report, (0, ALL), before)
-        before = to_host(before)
-        if (before < 0).any():
-            largest = -np.nanmin(before) / self._scale.unit
-            raise ValueError(
-                f"log_base is given, but y holds values up to {largest:.3g}, which "
-                "no logarithm reaches; leave it out for intensities"
-            )
+        seen = xp.concat(self._place.map(look, self._blocks, 0.0), axis=1)
+        store(self.report, (0, ALL), seen[0, :])
+        before, highest = to_host(seen)
+        self._scale.check(highest, before)
         return before
 
     def remove(self, fit: Callable[[Readings], Trends], min_qc: int) -> None:

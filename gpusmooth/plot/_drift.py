@@ -37,7 +37,7 @@ def drift(
     y, order, qc, batch, axis
         What it was given. Batches whose run orders overlap are drawn one after another.
     feature : int or label
-        The feature's position or, unless it is an integer, its label.
+        As in `fit`.
     axes : two matplotlib axes, optional
         Where to draw; by default, on a new figure.
 
@@ -79,7 +79,8 @@ def drift(
                 "color": "0.4",
             }
             after.text(x[rows[0]], 0.98, f" {label}", parse_math=False, **at_top)
-    before.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
+    before.set_ymargin(0.2)  # room for the legend
+    before.legend(loc="upper right", ncols=3, fontsize="small", frameon=False, borderaxespad=0)
     after.set_xlabel(x_label)
     if x.dtype.kind == "M":
         dates = ConciseDateFormatter(after.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
@@ -122,7 +123,8 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_major_formatter("{x:g}%")
     ax.xaxis.set_minor_formatter(NullFormatter())
-    ax.legend(frameon=False)
+    ax.set_ymargin(0.25)  # room for the legend
+    ax.legend(loc="upper right", frameon=False)
     return ax
 
 
