@@ -12,9 +12,9 @@ from ._containers.labels import labels_of, unlabelled
 from ._core.kernels import KERNELS
 from ._core.method import Method
 from ._inputs.arrays import as_array, as_floats, loaded
-from ._inputs.coordinates import Ruler
 from ._inputs.kinds import is_labelled, is_sparse
 from ._inputs.options import one_of, whole_number
+from ._inputs.table import Table
 from ._kernel_smooth import kernel_smooth
 from ._loess import loess
 from ._methods import DEFAULT_SPAN, is_auto
@@ -23,6 +23,9 @@ from ._select import select_span
 from ._widths import sigma_to_fwhm
 
 __all__ = ["KernelRegressor", "LoessRegressor"]
+
+# The bandwidth of a constant predictor, which must not decide distances. It still fits a time delta.
+UNBOUNDED = 1e7
 
 
 class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -258,19 +261,31 @@ class KernelRegressor(_LocalRegressor):
     def _choose_window(self) -> None:
         self.bandwidth_ = self.bandwidth
         if self.bandwidth is None and self.fwhm is None:
-            ruler, kernel = Ruler(self.X_, None), KERNELS[one_of(self.kernel, "kernel", KERNELS)]
-            sigma = _scott(ruler(self.X_), np.ones(len(self.X_)) if self.weights_ is None else self.weights_)
-            self.bandwidth_ = ruler.as_given(sigma_to_fwhm(sigma) / kernel.fwhm)
+            table = Table(self.X_, self.y_, None, self.weights_, False, 0)
+            kernel = KERNELS[one_of(self.kernel, "kernel", KERNELS)]
+            self.bandwidth_ = table.ruler.as_given(sigma_to_fwhm(_scott(table)) / kernel.fwhm)
 
     def _smooth(self, at: Any) -> Array:
         options = {**self.get_params(), "bandwidth": self.bandwidth_}
         return kernel_smooth(self.X_, self.y_, at=at, weights=self.weights_, **options)
 
 
-def _scott(x: Array, weights: Array) -> Array:
-    x, weights = np.ma.masked_invalid(x), as_floats(weights)
-    counts = np.where(positive(weights), weights, 0.0).reshape(len(x), -1).mean(axis=1)
-    variance = np.ma.average((x - np.ma.average(x, axis=0, weights=counts)) ** 2, axis=0, weights=counts)
+def _scott(table: Table) -> Array:
+    """Each predictor's σ, from the rows that are present for any output."""
+    x, y = table.ruler(table.x.array), table.arrays[1]
+    counts = np.isfinite(x).all(axis=1, keepdims=True)
+    counts = counts if is_sparse(y) else counts & np.isfinite(as_floats(y)).reshape(len(x), -1)
+    if table.weights is not None:
+        weights = as_floats(table.weights.array).reshape(len(x), -1)
+        counts = np.where(positive(weights), weights, 0.0) * counts
+    counts = counts.max(axis=1).astype(np.float64)
+    x, counts = x[counts > 0], counts[counts > 0]
+    if len(x) == 0:
+        return np.ones(table.predictors)
+    # Dividing by the largest keeps sums and squares in range.
+    extent, shares = np.ptp(x, axis=0), counts / counts.max()
+    x = (x - x[0]) / np.where(extent > 0, extent, 1.0)
+    deviation = extent * np.sqrt(np.average((x - np.average(x, 0, shares)) ** 2, 0, shares))
     # Weights that sum to less than the number of rows are shares rather than counts.
-    rows = max(counts.sum(), np.count_nonzero(counts), 1)
-    return np.sqrt(np.ma.masked_equal(variance, 0).filled(1.0)) * rows ** (-1 / (x.shape[1] + 4))
+    log_rows = max(np.log(counts.max()) + np.log(shares.sum()), np.log(len(x)))
+    return np.where(deviation > 0, deviation * np.exp(-log_rows / (table.predictors + 4)), UNBOUNDED)

@@ -92,7 +92,7 @@ def test_statistics_of_random_problems(engine):
 @pytest.mark.parametrize("name", ["tiled", "compiled"])
 def test_statistics_of_gapped_features_across_several_tiles(name):
     rng = np.random.default_rng(5)
-    x = np.concatenate([rng.uniform(size=90), np.full(40, 1.5), 3 + 1e-3 * rng.normal(size=30)])
+    x = np.concatenate([rng.uniform(size=90), np.full(40, 0.55), 3 + 1e-3 * rng.normal(size=30)])
     y = np.where(rng.random((160, 3)) < [0.05, 0.1, 0.6], np.nan, rng.normal(size=(160, 3)))
     with forced(name):
         fit = gs.fit_loess(x, y, span=0.2)
@@ -101,6 +101,13 @@ def test_statistics_of_gapped_features_across_several_tiles(name):
         hat, _ = reference.operator(x, column, None, np.ones(160), span=0.2)
         m = (np.eye(len(hat)) - hat) @ (np.eye(len(hat)) - hat).T
         assert_allclose(ours[:, f], [(hat**2).sum(), np.trace(m) ** 2 / np.trace(m @ m)], rtol=1e-9)
+
+
+def test_df_where_ties_fill_windows_amid_other_rows(engine):
+    x = np.r_[np.arange(10.0), np.full(30, 1.1)]
+    rest = np.eye(40) - reference.operator(x, x, None, np.ones(40))[0]
+    expected = np.sum(rest**2) ** 2 / np.sum((rest @ rest.T) ** 2)
+    assert fitted_on(engine, x, np.sin(np.arange(40.0))).df == pytest.approx(expected, rel=1e-9)
 
 
 def test_a_robust_fit_goes_through_its_refits_once(monkeypatch):

@@ -182,6 +182,15 @@ def test_auto_ignores_row_order_and_units_where_spans_tie():
     assert_array_equal(gs.select_span(x, y).span, gs.select_span(x[::-1], 3 * y[::-1]).span)
 
 
+@pytest.mark.parametrize("unit", [0.1, 1, 3])
+def test_degenerate_features_do_not_depend_on_units(unit):
+    y = np.full(60, 5.0)
+    y[[10, 25, 40]] = 2, 4, 2
+    assert gs.select_span(unit * np.arange(60), unit * y, iterations=3).span == 1
+    one_row = np.where(np.arange(5) == 2, 7, np.nan)
+    assert_allclose(gs.kernel_smooth(unit * np.arange(5), one_row, bandwidth="auto", kernel="tricube"), 7)
+
+
 def test_auto_treats_a_gap_as_a_dropped_row():
     x, y, _ = mixed_roughness(200, missing=0.6)
     spans = gs.select_span(x, y[:, :12]).span

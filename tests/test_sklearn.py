@@ -73,6 +73,18 @@ def test_default_and_chosen_windows_follow_the_data():
     assert_allclose(chosen.predict(AT), gs.loess(X, GAPPED, at=AT, span="auto", iterations=1))
 
 
+def test_the_default_bandwidth_ignores_absent_rows_units_and_constants():
+    rows, at = X[:, 0] < 0.5, AT / 2
+    expected = KernelRegressor().fit(X[rows], Y[rows, 0]).predict(at)
+    for unit in (1e-170, 1e160):
+        gapped = KernelRegressor().fit(unit * X, np.where(rows, Y[:, 0], np.nan))
+        assert_allclose(gapped.predict(unit * at), expected)
+    padded = KernelRegressor(kernel="tricube").fit(np.c_[X, np.full(200, 0.1)], Y)
+    assert_allclose(padded.predict([[0.2, 0.1001]]), padded.predict([[0.2, 0.1]]))
+    with pytest.raises(ValueError, match=r"weights must have shape \(200,\)"):
+        KernelRegressor().fit(X, Y, np.ones(7))
+
+
 def test_indexes_that_differ():
     with pytest.raises(ValueError, match="y and X label their samples differently"):
         LoessRegressor().fit(pd.DataFrame(X), pd.DataFrame(Y)[::-1])

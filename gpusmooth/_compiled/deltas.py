@@ -20,7 +20,7 @@ from .lanes import (
     solve_influence,
 )
 from .target import fit_carefully, influence
-from .window import UNSIGNED, WEIGHTED, WINDOW
+from .window import UNSIGNED, WEIGHTED, WINDOW, band
 
 # This many targets against a whole block fill the vector registers.
 AT_ONCE = 4
@@ -42,14 +42,13 @@ def write_block(x: Any, w: Any, lanes: Any, used: Any, low: Any, high: Any, reac
     for j in range(used):
         if lanes[R0 + j] != lanes[R0 + j]:
             at, nearest = lanes[AT + j], lanes[NEAREST + j]
-            fit = fit_carefully(
-                x, x, w, low, high, at, nearest, *WINDOW(lanes[BANDWIDTH + j], nearest, abs(at))
-            )
+            scale, own_reach, blur = WINDOW(lanes[BANDWIDTH + j], nearest, abs(at))
+            own_low, own_high = band(x, high, at - own_reach, at + own_reach, low, high)
+            fit = fit_carefully(x, x, w, own_low, own_high, at, nearest, scale, own_reach, blur)
             for row in range(low, high):
                 weight = lane_weight(lanes, j, x[row]) * (w[row] if WEIGHTED else 1.0)
-                block[(row - low) * LANES + j] = (
-                    -weight * influence(x[row], *fit[2:]) if weight > 0.0 else 0.0
-                )
+                share = weight * influence(x[row], *fit[2:])
+                block[(row - low) * LANES + j] = -share if weight > 0.0 else 0.0
 
 
 def squared_product(left: Any, right: Any, rows: Any) -> Any:

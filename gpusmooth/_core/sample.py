@@ -44,7 +44,7 @@ class Sample:
         widths = self.stretch(method) * (1.0 if method.bandwidth is None else method.bandwidth[0])
         if method.relative:
             extent = to_host(self.x[0][:, -1] - self.x[0][:, 0])
-            widths = widths * np.where(extent > 0, extent, 1.0)
+            widths = widths * np.where(extent > 0, extent, 1e150)  # one x serves every target
         return widths
 
     def times(self, robust: Array | None) -> Array:

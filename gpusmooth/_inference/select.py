@@ -78,12 +78,18 @@ def _scorer(spans: Array, least: int, criterion: str, job: Job, exact: Exact) ->
     rows = row_count(sample)[:, None, None]
     candidates = [_Candidate(job, exact, span, least, criterion) for span in spans.tolist()]
 
+    def rounding(block: Block) -> Array:
+        """Residuals below our own rounding would choose at random. That of float32 data is just noise."""
+        return block._replace(precision=sys.float_info.epsilon / 4).rounding(sample)
+
     def work(block: Block) -> Fit:
-        with progress.share(1 - len(spans) / passes):
-            block, doubtful = (block, None) if pilot is None else with_outliers_drawn_in(pilot, block)
+        doubtful, pilot_rounding = None, 0.0
+        if pilot is not None:
+            pilot_rounding = rounding(block.centred())
+            with progress.share(1 - len(spans) / passes):
+                block, doubtful = with_outliers_drawn_in(pilot, block)
         standard, unit = standardised(block)
-        # Residuals below our own rounding would choose at random. That of float32 data is just noise.
-        floor = standard._replace(precision=sys.float_info.epsilon / 4).rounding(sample) ** 2
+        floor = xp.maximum(rounding(standard), pilot_rounding / unit) ** 2
         units = 2.0 * xp.log(unit)
         units = units if sample.heaviest is None else units + xp.log(sample.heaviest)[..., None]
         scores = []

@@ -49,7 +49,8 @@ def smooth_apart(layout: Layout, work: Work, features: Array, count: Array) -> N
         size = min(size, place.batch(8 * max(pairs, 1), most / max(pairs, 1)))
     blocks, share = blocks_of(features, size), len(features) / table.y.count
     # Few or huge features take turns, and the threads share each one's targets instead.
-    if len(blocks) >= place.threads and place.batch(8 * 12 * longest, 2) > 1:
+    held = 12 * longest + (work.task.needs == "tiles") * table.y.rows * work.window
+    if len(blocks) >= place.threads and place.batch(8 * held, 2) > 1:
         place.map(smooth_block, blocks, share)
     else:
         replace(place, threads=1).map(smooth_block, blocks, share)
