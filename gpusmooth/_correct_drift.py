@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from ._backend.arrays import Array
-from ._backend.device import Place, place_for
+from ._backend.device import GPU_CORES, place_for
+from ._backend.place import Place
 from ._core.kernels import KERNELS
 from ._core.method import Method
 from ._drift.blend import Candidates
@@ -13,8 +14,8 @@ from ._drift.readings import Scale
 from ._drift.removal import Removal
 from ._drift.sequence import Sequence
 from ._inputs.arrays import like
+from ._inputs.matrix import Matrix
 from ._inputs.options import one_of, positive_number, whole_number
-from ._matrix import GPU_CORES, Matrix
 from ._methods import MOST_ITERATIONS
 
 SECONDS_PER_CELL, SECONDS_PER_QC_CELL = 7e-9, 7e-8

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ._backend.arrays import Array
-from ._containers.labels import Labels, labels_of
 from ._containers.run import filter_in_blocks
 from ._containers.uneven import even_step, renormalized
 from ._grid.band import MODES, Band
@@ -15,6 +14,7 @@ from ._grid.run import smooth_grid
 from ._inputs.arrays import as_array, is_single_precision
 from ._inputs.coordinates import Ruler, is_duration
 from ._inputs.kinds import is_pandas, is_xarray
+from ._inputs.labels import Labels, labels_of
 from ._inputs.options import given_width, one_of, positive_number, positive_numbers
 from ._kernel_smooth import kernel_smooth
 from ._widths import FWHM_PER_SIGMA

@@ -6,14 +6,15 @@ import numpy as np
 
 from ._backend import progress
 from ._backend.arrays import Array
-from ._backend.device import Place, place_for
+from ._backend.device import GPU_CORES, place_for
+from ._backend.place import Place
 from ._cyclic.curves import LINE, Lowess
 from ._cyclic.cycles import Samples
 from ._inputs.arrays import as_floats
+from ._inputs.matrix import Matrix
 from ._inputs.options import one_of, positive_number, whole_number
-from ._matrix import GPU_CORES, Matrix
+from ._inputs.weights import lowest_weight, positive, refuse_negative
 from ._methods import MOST_ITERATIONS
-from ._scatter.presence import lowest_weight, positive, refuse_negative
 
 METHODS = {"fast": Samples.fast, "pairs": Samples.pairs, "affy": Samples.affy}
 # Half a million curves a cycle. A table with more samples than this is most likely transposed.

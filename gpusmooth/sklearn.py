@@ -8,17 +8,17 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from ._backend.arrays import Array
-from ._containers.labels import labels_of, unlabelled
 from ._core.kernels import KERNELS
 from ._core.method import Method
 from ._inputs.arrays import as_array, as_floats, loaded
 from ._inputs.kinds import is_labelled, is_sparse
+from ._inputs.labels import labels_of, unlabelled
 from ._inputs.options import one_of, whole_number
 from ._inputs.table import Table
+from ._inputs.weights import positive
 from ._kernel_smooth import kernel_smooth
 from ._loess import loess
 from ._methods import DEFAULT_SPAN, is_auto
-from ._scatter.presence import positive
 from ._select import select_span
 from ._widths import sigma_to_fwhm
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
 
 import gpusmooth as gs
-from gpusmooth._containers.labels import labels_of
+from gpusmooth._inputs.labels import labels_of
 
 RNG = np.random.default_rng(0)
 K = RNG.permutation(30)

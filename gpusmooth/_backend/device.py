@@ -18,16 +18,6 @@ from .place import Place
 from .progress import watched
 from .threads import thread_limit
 
-__all__ = [
-    "GPU_CALL_SECONDS",
-    "HOST_MEMORY",
-    "DeviceChoice",
-    "Place",
-    "place_for",
-    "which_device",
-    "why_no_gpu",
-]
-
 log = logging.getLogger("gpusmooth")
 
 PIN = "GPUSMOOTH_DEVICE"
@@ -37,6 +27,8 @@ GPU_START_SECONDS = 1.0
 # After that, what any call on a GPU costs.
 GPU_CALL_SECONDS = 0.01
 TRANSFER_BYTES_PER_SECOND = 10e9
+# A cautious guess at how many cores a GPU is worth in plain array code.
+GPU_CORES = 30
 
 _only_asking = ContextVar("gpusmooth_only_asking", default=False)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
-from .threads import _blas, _cores
+from .threads import blas_controller, cores
 
 _counting = threading.Lock()
 _running: set[int] = set()
@@ -16,11 +16,11 @@ _limits = ExitStack()
 def on_one_core() -> Iterator[None]:
     """Keep every call on its own thread, and BLAS on one, from the first to enter until the last leaves."""
     with _counting:
-        if _cores.acquire(blocking=False):
-            _limits.callback(_cores.release)
+        if cores.acquire(blocking=False):
+            _limits.callback(cores.release)
             # threadpoolctl lets only the thread that set a limit lift it, and the first in may leave early.
             keeper, blas = _limits.enter_context(ThreadPoolExecutor(1)), ExitStack()
-            keeper.submit(lambda: blas.enter_context(_blas().limit(limits=1))).result()
+            keeper.submit(lambda: blas.enter_context(blas_controller().limit(limits=1))).result()
             _limits.callback(keeper.submit, blas.close)
         _running.add(threading.get_ident())
     try:

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 # Only one call at a time fans out. Nested and concurrent calls stay on their own thread,
 # so the cores are never oversubscribed and the BLAS limit is set and restored in order.
-_cores = threading.Lock()
+cores = threading.Lock()
 # Set after an error or Ctrl-C in any thread of a call, so that the others stop at their next item.
 _failed: ContextVar[threading.Event | None] = ContextVar("gpusmooth_failed", default=None)
 
@@ -31,13 +31,13 @@ def _unless_failed(work: Callable[[Item], Result], item: Item) -> Result:
 
 
 @cache
-def _blas() -> Any:
+def blas_controller() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
 def thread_limit() -> int:
     """The threads BLAS may use now, which reflects affinity, OMP_NUM_THREADS and threadpoolctl."""
-    limits = [library.num_threads for library in _blas().lib_controllers] or [os.cpu_count() or 1]
+    limits = [library.num_threads for library in blas_controller().lib_controllers] or [os.cpu_count() or 1]
     for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
         if os.environ.get(name, "").isdigit():
             limits.append(int(os.environ[name]))
@@ -47,7 +47,7 @@ def thread_limit() -> int:
 def map_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """Apply `work` to each item. The threads end with the call, so forking stays safe."""
     threads = min(threads, len(items))
-    if threads < 2 or not _cores.acquire(blocking=False):
+    if threads < 2 or not cores.acquire(blocking=False):
         return [_unless_failed(work, item) for item in items]
     results: list[Any] = [None] * len(items)
     waiting, failed = iter(range(len(items))), threading.Event()
@@ -64,7 +64,7 @@ def map_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: 
             raise
 
     try:
-        with _blas().limit(limits=1), ThreadPoolExecutor(threads - 1) as pool:
+        with blas_controller().limit(limits=1), ThreadPoolExecutor(threads - 1) as pool:
             try:
                 helpers = [pool.submit(copy_context().run, drain) for _ in range(threads - 1)]
                 copy_context().run(drain)
@@ -73,5 +73,5 @@ def map_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: 
             finally:
                 failed.set()
     finally:
-        _cores.release()
+        cores.release()
     return results

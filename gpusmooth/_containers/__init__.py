@@ -1,1 +1,1 @@
-"""Labelled, sparse and lazy data. No library is imported here before one of its objects arrives."""
+"""Running jobs on data that are not one dense, even array: Dask, sparse, and uneven grids."""

@@ -8,7 +8,7 @@ from .._core.method import Method
 from .._inputs.kinds import is_dask, is_sparse
 from .._inputs.table import Table
 from .._scatter.run import smooth_table
-from .sparse import by_slabs
+from .slabs import by_slabs
 from .sparse_product import is_product, smooth_by_product
 
 

@@ -15,13 +15,13 @@ from .._core.smoother import Block, Smoother
 from .._core.tile import Tile
 from .._core.tiled import TiledEngine
 from .._inputs.columns import Result
+from .._inputs.sparse import SparseColumns, stored_bytes
 from .._inputs.table import Table
 from .._scatter.apart import smooth_apart
 from .._scatter.choose import Work
 from .._scatter.layout import Layout
 from .._scatter.run import MOST_TERMS, smooth_table
 from .._scatter.survey import survey
-from .sparse import SparseColumns, stored_bytes
 
 # Nanoseconds per target for a stored value in a sparse product and a cell in a dense one,
 # and to make a cell dense.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from .._backend.arrays import Array
-from .._backend.device import Place
+from .._backend.place import Place
 from .method import Method
 from .sample import Points, Sample
 

@@ -48,14 +48,16 @@ class Factors:
                 sound &= self.pivots[i] > least
         return sound
 
-    def solve(self, right: Sequence[Array]) -> list[Array]:
+    def solve(self, right: Sequence[Array], wanted: int | None = None) -> list[Array]:
+        """All the unknowns, or the last few that are `wanted`."""
         terms = len(self.pivots)
+        first = 0 if wanted is None else terms - wanted
         solution = list(right)
         for i in range(terms):
             for j in range(i):
                 solution[i] = solution[i] - self._lower[i, j] * solution[j]
-        for i in reversed(range(terms)):
+        for i in reversed(range(first, terms)):
             solution[i] = solution[i] / self.pivots[i]
             for j in range(i + 1, terms):
                 solution[i] -= self._lower[j, i] * solution[j]
-        return solution
+        return solution[first:]

@@ -9,7 +9,7 @@ import numpy as np
 from .._backend.arrays import ALL, Array, contiguous, namespace, slices
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
-from .._matrix import Matrix, store
+from .._inputs.matrix import Matrix, store
 from .._scatter.arrange import filled
 from .curves import Lowess
 from .survey import describe, survey

@@ -10,7 +10,7 @@ import numpy as np
 from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_host
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
-from .._matrix import Matrix, store
+from .._inputs.matrix import Matrix, store
 from .readings import Batches, Readings, Scale, Trends
 from .sequence import Knots, Sequence
 from .sums import column_counts, column_dots, column_sums, zeroed

@@ -8,7 +8,7 @@ import numpy as np
 from .._backend.arrays import Array, to_host
 from .._inputs.arrays import as_floats
 from .._inputs.coordinates import Ruler
-from .._matrix import Matrix
+from .._inputs.matrix import Matrix
 
 
 class Knots(NamedTuple):

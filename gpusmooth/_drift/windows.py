@@ -43,18 +43,6 @@ class Weighed:
         self.unseen_level /= self.others
 
 
-class _LastTerm(Factors):
-    """Only the last unknown is wanted, so the way back through the others is spared."""
-
-    def predict(self, right: list[Array]) -> Prediction:
-        """`right` is overwritten."""
-        for i in range(len(right)):
-            for j in range(i):
-                right[i] -= self._lower[i, j] * right[j]
-        right[-1] /= self.pivots[-1]
-        return Prediction(right[-1], self.pivots[-1])
-
-
 class Window:
     """Sums over each QC's neighbours in its batch. Weights fall with rank; polynomials are in run order.
 
@@ -98,4 +86,8 @@ class Window:
         for term in range(degree):
             diagonal = pairs(degree + 1).index((term, term))
             gram[diagonal] = gram[diagonal] + SLOPE_PRIOR * self._taming
-        return [*flat, _LastTerm(gram, degree + 1).predict([right[power] for power in powers])]
+        factors = Factors(gram, degree + 1)
+        return [
+            *flat,
+            Prediction(factors.solve([right[power] for power in powers], wanted=1)[-1], factors.pivots[-1]),
+        ]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from .._backend.arrays import ALL, Array, contiguous, empty, matmul_into
-from .._backend.device import Place
+from .._backend.place import Place
 from .band import Band, Piece, Stretch
 from .folded import WIDE_RADIUS, FoldedFilter
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from .._backend.arrays import ALL, Array, beside, contiguous, namespace, slices, to_host
 from .._backend.cuda import native
-from .._backend.device import Place, place_for
+from .._backend.device import place_for
+from .._backend.place import Place
 from .._backend.stream import block_bytes, stream
 from .._inputs.arrays import as_floats, like
 from .axis import FEWEST_LINES, AxisFilter

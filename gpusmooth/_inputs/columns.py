@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend.arrays import ALL, Array, Index, beside, is_cupy, namespace, pick, to_host, unsort
 from .._backend.cuda import native
-from .._backend.device import Place
+from .._backend.place import Place
 from .arrays import as_floats
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .._backend.arrays import Array
-from .._containers.labels import labels_of
-from .._containers.sparse import SparseColumns
 from .arrays import as_array, as_floats, is_single_precision, like, loaded
 from .columns import Columns
 from .coordinates import Ruler, has_zone
 from .kinds import is_dask, is_sparse
+from .labels import labels_of
+from .sparse import SparseColumns
 
 MOST_PREDICTORS = 64
 

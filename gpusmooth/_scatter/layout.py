@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from .._backend.arrays import Array, Index, contiguous, pick, positions, search, slices, to_host
-from .._backend.device import Place
+from .._backend.place import Place
 from .._core.method import Method
 from .._core.sample import Sample, compact, full_sample
 from .._inputs.columns import Columns, Result
 from .._inputs.table import Table
+from .._inputs.weights import lowest_weight, positive, refuse_negative
 from .arrange import Arranged, arrange
-from .presence import lowest_weight, positive, refuse_negative
 from .task import SMOOTH, Task
 
 # Blocks of this many cells stay in cache through all their passes.

@@ -10,7 +10,8 @@ import numpy as np
 from .._backend import progress
 from .._backend.arrays import ALL, Array, to_host
 from .._backend.cuda import native
-from .._backend.device import GPU_CALL_SECONDS, Place, place_for
+from .._backend.device import GPU_CALL_SECONDS, place_for
+from .._backend.place import Place
 from .._core.method import Method
 from .._inputs.arrays import like
 from .._inputs.columns import Result

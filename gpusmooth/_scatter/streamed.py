@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from .._backend.arrays import Array, slices
-from .._backend.device import Place
+from .._backend.place import Place
 from .._backend.stream import block_bytes, stream
 from .._inputs.arrays import as_floats
 from .._inputs.columns import Columns

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, Index, to_host
+from .._inputs.weights import lowest_weight, positive, refuse_negative
 from .layout import CELLS_IN_CACHE, Layout, blocks_of
-from .presence import lowest_weight, positive, refuse_negative
 
 
 class Survey(NamedTuple):

@@ -13,9 +13,9 @@ from .._core.sample import relative
 from .._core.smoother import Block
 from .._core.solve import pairs
 from .._inputs.arrays import as_floats
+from .._inputs.weights import positive
 from .choose import Work
 from .layout import CELLS_IN_CACHE, Layout, blocks_of
-from .presence import positive
 from .task import SMOOTH
 
 # Matrix products with fewer columns than this spend their time on reading the weights.

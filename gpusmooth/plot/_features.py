@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, to_host
-from .._backend.device import HOST_MEMORY, Place
-from .._containers.labels import Labels, unlabelled
+from .._backend.device import HOST_MEMORY
+from .._backend.place import Place
 from .._inputs.arrays import as_array, as_floats
 from .._inputs.columns import Columns
+from .._inputs.labels import Labels, unlabelled
 from .._inputs.options import whole_number
 from .._inputs.table import Table
 

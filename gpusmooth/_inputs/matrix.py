@@ -4,14 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ._backend.arrays import ALL, Array, beside, namespace, to_host
-from ._backend.place import Place
-from ._containers.labels import labels_of
-from ._inputs.arrays import as_array, as_floats, is_single_precision, like
-from ._inputs.columns import Columns
-
-# A cautious guess at how many cores a GPU is worth in these jobs.
-GPU_CORES = 30
+from .._backend.arrays import ALL, Array, beside, namespace, to_host
+from .._backend.place import Place
+from .arrays import as_array, as_floats, is_single_precision, like
+from .columns import Columns
+from .labels import labels_of
 
 
 class Matrix:

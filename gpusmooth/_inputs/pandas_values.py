@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._backend.arrays import Array
-from .._inputs.arrays import as_array, as_floats
+from .arrays import as_array, as_floats
 
 
 def values_of(value: Any, name: str, predictors: bool) -> Array:

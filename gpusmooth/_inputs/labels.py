@@ -4,9 +4,9 @@ from collections.abc import Hashable
 from typing import Any
 
 from .._backend.arrays import Array
-from .._inputs.arrays import as_array
-from .._inputs.kinds import is_labelled, is_pandas, is_xarray
-from .._inputs.options import axis_of
+from .arrays import as_array
+from .kinds import is_labelled, is_pandas, is_xarray
+from .options import axis_of
 
 # Stands for the second axis of x and at, which is none of y's.
 PREDICTORS = -1

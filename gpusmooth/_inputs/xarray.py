@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from .._backend.arrays import Array
-from .._inputs.kinds import is_dask, is_xarray
+from .kinds import is_dask, is_xarray
 from .labels import PREDICTORS, Labels, unlabelled
 from .pandas import predictor_names, target_index
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, Index, beside, empty, namespace, slices, to_host
-from .._backend.device import HOST_MEMORY, Place
-from .._config import settings
-from .._inputs.arrays import as_floats, is_single_precision
-from .._inputs.columns import Columns
+from .._backend.arrays import Array, Index, beside, namespace, to_host
+from .._backend.place import Place
+from .arrays import as_floats, is_single_precision
+from .columns import Columns
 
 # Three panels can be alive at once: two kept, and the next in both its formats.
 PANELS_IN_MEMORY = 8
@@ -64,32 +63,10 @@ class SparseColumns(Columns):
 
     @staticmethod
     def _dense(matrix: Any, features: Array, rows: Array | None) -> Array:
-        block = matrix[:, _positions(features, matrix)].tocsr()
-        return (block if rows is None else block[_positions(rows[0, :], matrix)]).toarray()
+        block = matrix[:, positions_beside(features, matrix)].tocsr()
+        return (block if rows is None else block[positions_beside(rows[0, :], matrix)]).toarray()
 
 
-def _positions(index: Array, matrix: Any) -> Array:
+def positions_beside(index: Array, matrix: Any) -> Array:
     """`index` on the device of the matrix, from wherever the job runs."""
     return index if type(index) is type(matrix.data) else beside(to_host(index), matrix.data)
-
-
-def by_slabs(smooth: Callable[[Array], Array], matrix: Any, radii: dict[int, int], wrap: bool) -> Array:
-    """Filter a sparse grid in dense slabs of rows or columns, each with a halo of the filter's radius."""
-    matrix = compressed(matrix)
-    axis = int(matrix.format == "csc")
-    cells, radius = matrix.shape[axis], radii.get(axis, 0)
-    # A slab and its result take a quarter of the budget, and leave the rest to the filter.
-    fitting = (settings.get().memory or HOST_MEMORY) // (4 * 2 * 8 * max(matrix.shape[1 - axis], 1))
-    parts = slices(cells, max(fitting - 2 * radius, 2 * radius, 1))
-    if len(parts) <= 1:
-        return smooth(matrix.toarray())
-    result = None
-    for part in parts:
-        low, high = part.start - radius, part.stop + radius
-        low, high = (low, high) if wrap else (max(low, 0), min(high, cells))
-        lines = _positions(np.arange(low, high) % cells, matrix)
-        slab = smooth((matrix[:, lines] if axis else matrix[lines]).toarray())
-        result = empty(matrix.shape, slab) if result is None else result
-        before = (ALL,) * axis
-        result[(*before, part)] = slab[(*before, slice(part.start - low, part.stop - low))]
-    return result

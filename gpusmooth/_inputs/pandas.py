@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from .._backend.arrays import Array, to_host
-from .._inputs.arrays import as_array
-from .._inputs.kinds import is_labelled, is_pandas, is_xarray
+from .arrays import as_array
+from .kinds import is_labelled, is_pandas, is_xarray
 from .labels import Labels, unlabelled
 from .pandas_values import nullable_like
 
