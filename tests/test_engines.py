@@ -22,13 +22,26 @@ def solved(function, seed, rows=None):
     return x, y, options, getattr(reference, function)(x, y, **options)
 
 
-@pytest.mark.parametrize(("function", "seeds"), [("loess", 30), ("kernel_smooth", 10)])
-def test_random_problems(engine, function, seeds):
+@pytest.mark.parametrize(("function", "seeds", "compiled"), [("loess", 30, 5), ("kernel_smooth", 10, 2)])
+def test_random_problems(request, engine, function, seeds, compiled):
     for seed in range(seeds):
+        if seed == compiled:
+            request.getfixturevalue("interpreted")  # each further variant would take numba seconds
         x, y, options, expected = solved(function, seed)
         with gs.config(memory=2**20 if seed % 2 else None):
             fit = engine.call(getattr(gs, function), x, y, **options)
         assert_allclose(fit, expected, rtol=1e-9, atol=1e-9, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize("kernel", ["tricube", "gaussian"])
+def test_compiled_weights_on_a_lattice_with_outliers_and_gaps(kernel):
+    """Ties and distances of any size are the hard cases for finding the q-th by counting."""
+    rng = np.random.default_rng(0)
+    x = np.vstack([rng.integers(0, 5, (70, 2)), rng.lognormal(0, 3, (30, 2))])
+    y = np.where(rng.random((100, 3)) < [0, 0.1, 0.7], np.nan, rng.normal(size=(100, 3)))
+    options = {"kernel": kernel, "degree": 0, "span": np.array([0.04, 0.3, 1])}
+    with forced("compiled"):
+        assert_allclose(gs.loess(x, y, **options), reference.loess(x, y, **options), rtol=1e-9, atol=1e-9)
 
 
 def test_gaussian_whose_nearest_row_is_missing_in_one_feature(engine):
