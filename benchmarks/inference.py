@@ -33,17 +33,31 @@ def skmisc_bands(x, y, iterations=0):
         model.predict(x[rows], stderror=True).confidence()
 
 
+def described(rows, features, missing, iterations):
+    return (
+        f"{rows:,} × {features:,}"
+        + bool(missing) * f", {missing:.0%} missing"
+        + bool(iterations) * ", robust"
+    )
+
+
 def selection():
     print("| Table | One fit | Ten spans | In fits (goal 15) | The same, 0.1 to 1 | In fits |")
     print("|---|--:|--:|--:|--:|--:|")
-    for rows, features, missing in ((500, 5000, 0), (333, 7777, 0), (500, 5000, 0.1), (100_000, 1, 0)):
+    for rows, features, missing, iterations in (
+        (500, 5000, 0, 0),
+        (333, 7777, 0, 0),
+        (500, 5000, 0.1, 0),
+        (500, 5000, 0, 3),
+        (100_000, 1, 0, 0),
+    ):
         x, y = table(rows, features, missing)
-        _, single = timed(partial(gs.loess, x, y))
+        _, single = timed(partial(gs.loess, x, y, iterations=iterations))
         cells = [duration(single)]
         for spans in (np.geomspace(0.03, 1, 10), np.linspace(0.1, 1, 10)):
-            _, seconds = timed(partial(gs.select_span, x, y, spans=spans))
+            _, seconds = timed(partial(gs.select_span, x, y, spans=spans, iterations=iterations))
             cells += [duration(seconds), f"{seconds / single:.1f}"]
-        print(f"| {rows:,} × {features:,}, {missing:.0%} missing |", " | ".join(cells), "|", flush=True)
+        print(f"| {described(rows, features, missing, iterations)} |", " | ".join(cells), "|", flush=True)
 
 
 def bands():
@@ -58,7 +72,7 @@ def bands():
         _, seconds = timed(partial(band, x, y, iterations=iterations), fewest=2)
         _, peer = timed(partial(skmisc_bands, x, y[:, :SAMPLED_FEATURES], iterations), 0.5)
         peer *= features / SAMPLED_FEATURES
-        label = f"{rows:,} × {features:,}, {missing:.0%} missing, {iterations} iterations"
+        label = described(rows, features, missing, iterations)
         print(f"| {label} | {duration(seconds)} | {duration(peer)} | {peer / seconds:.1f}× |", flush=True)
     for rows in (100_000, 1_000_000):
         call = partial(band, *table(rows))

@@ -13,8 +13,8 @@ from jobs import table
 import gpusmooth as gs
 
 
-def loess(rows, features, missing=0.0, dtype="float64", axis=0, **options):
-    x, y = table(rows, features, missing)
+def loess(rows, features, missing=0.0, dtype="float64", axis=0, predictors=None, **options):
+    x, y = table(rows, features, missing, predictors)
     return partial(gs.loess, x, np.ascontiguousarray(np.moveaxis(y, 0, axis), dtype), axis=axis, **options)
 
 
@@ -23,6 +23,10 @@ def images(missing=0.0, dtype="float32", axis=0, fwhm=12, **options):
     y = np.where(rng.random((40, 480, 640)) < missing, np.nan, rng.random((40, 480, 640)))
     y = np.ascontiguousarray(np.moveaxis(y, 0, axis), dtype)
     return partial(gs.gaussian_smooth, y, fwhm=fwhm, axes=np.delete([0, 1, 2], axis), **options)
+
+
+def signal(fwhm):
+    return partial(gs.gaussian_smooth, np.random.default_rng(0).random(2_000_000), fwhm=fwhm)
 
 
 LOESS_SETTINGS = {
@@ -40,6 +44,11 @@ SWEEPS = {
     ),
     "same, 5% missing": (partial(loess, 700, 3000, 0.05), LOESS_SETTINGS),
     "40,000 × 3": (partial(loess, 40_000, 3), LOESS_SETTINGS),
+    "700 × 100, two predictors": (
+        partial(loess, 700, 100, predictors=2),
+        {"missing": [0, 0.1], "degree": [0, 1, 2], "iterations": [0, 1, 3]},
+    ),
+    "signal of 2,000,000": (signal, {"fwhm": [3, 30, 300, 3000, 30_000, 300_000]}),
     "40 × 480 × 640 grid": (
         images,
         {

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._backend.arrays import Array, Namespace
 from .._backend.cuda import elementwise
 from .._widths import FWHM_PER_SIGMA
@@ -22,8 +24,12 @@ MOST_BLUR = 1e-6
 
 
 def tricube(u: Any) -> Any:
-    rest = 1.0 - u * u * u
-    return rest * rest * rest
+    # In place, which for arrays is a quarter faster.
+    u *= u * u
+    u *= -1.0
+    u += 1.0
+    u *= u * u
+    return u
 
 
 def epanechnikov(u: Any) -> Any:
@@ -42,7 +48,7 @@ def gaussian_exponent(distance: Any, nearest: Any, scale: Any) -> Any:
 @dataclass(frozen=True)
 class Kernel:
     name: str
-    profile: Callable[[Any], Any] | None  # of u in [0, 1]; None for the Gaussian
+    profile: Callable[[Any], Any] | None  # of u in [0, 1], which it may overwrite; None for the Gaussian
     polynomial: tuple[float, ...]  # the profile's coefficients, from u⁰ up
     fwhm: float  # the full width at half maximum, in bandwidths
 
@@ -115,4 +121,7 @@ def _weights(
         weights = xp.exp(gaussian_exponent(distance, nearest, scale))
     else:
         weights = kernel.profile(distance * scale)
+    if xp is np:
+        np.copyto(weights, 0.0, where=~(distance <= reach))
+        return weights
     return xp.where(distance <= reach, weights, 0.0)

@@ -118,7 +118,8 @@ class TiledEngine:
         x = tuple(pick(axis, rows) for axis in sample.x)
         at = tuple(pick(axis, targets) for axis in self._at)
         if method.predictors == 1:
-            distance = xp.abs(offsets(x, at)[0])
+            (distance,) = offsets(x, at)
+            distance = np.abs(distance, out=distance) if xp is np else xp.abs(distance)
             windows = Windows(*(pick(field, targets) for field in self._windows))
             weights = kernel_weights(method.kernel, distance, *(field[..., None] for field in windows[:3]))
         else:
