@@ -69,7 +69,7 @@ def _snapshot(value: Any) -> Any:
 
 
 class LoessFit:
-    """What `fit_loess` returns. All but `fitted` and `span` is computed when first asked for.
+    """What `fit_loess` returns. All but the fit itself is computed when first asked for.
 
     Results have the array type, labels and device of y. Those with one value for each feature are
     plain numbers if y is a single feature. Statistics are those of R's

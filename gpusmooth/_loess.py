@@ -31,6 +31,7 @@ def loess(
 
     NaN, ±inf, NaT, a masked cell and a zero weight all mean that the row is absent for that
     feature. The result is that of dropping the row, and the gap gets its fitted value.
+    A feature that is left with too few rows for its span gets wider windows.
 
     Parameters
     ----------
