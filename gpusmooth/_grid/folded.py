@@ -35,9 +35,8 @@ class FoldedFilter:
             self._spread, self._nodes = place.put(spread.astype(band.dtype)), self._offsets(nodes)
             # A block's last column and its first hold all its weights between them.
             columns = np.stack([taps[:-step], taps[step - 1 : -1]]).reshape(2, shifts, step)
-            self._smooth = (np.abs(columns[..., nodes] @ spread.T - columns) <= MISS * columns).all(
-                axis=(0, 2)
-            )
+            misses = np.abs(columns[..., nodes] @ spread.T - columns)
+            self._smooth[:] = (misses <= MISS * columns).all(axis=(0, 2))
 
     def _offsets(self, cells: Array) -> Array:
         return self._place.put(cells[:, None] - cells + self._step - 1)
