@@ -117,7 +117,7 @@ def interpreted(monkeypatch):
     """Run the CPU's loops as plain Python, for tests of more variants than there is time to compile."""
     from gpusmooth._compiled import cpu, engine, lanes
 
-    provided = {"UNSIGNED": int, "NEW_LANES": lambda: np.empty(lanes.LANES_LENGTH)}
+    provided = {"UNSIGNED": int, "NEW_LANES": lambda: np.ones(lanes.LANES_LENGTH)}
     loops = partial(specialise, modules=cpu.MODULES, jit=lambda f: f, hypot=np.hypot, **provided)
     monkeypatch.setattr(engine, "loops", cache(loops))
 

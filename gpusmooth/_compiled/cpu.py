@@ -34,6 +34,9 @@ def _stack_lanes(typing_context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         room = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=lanes.LANES_LENGTH)
         room.align = 64
+        # Filled by a loop, the room stays one array. Split into scalars, running sums are a quarter slower.
+        with cgutils.for_range(builder, context.get_constant(numba.intp, lanes.LANES_LENGTH)) as loop:
+            builder.store(context.get_constant(numba.float64, 1.0), builder.gep(room, [loop.index]))
         return room
 
     return numba.types.CPointer(numba.float64)(), generate

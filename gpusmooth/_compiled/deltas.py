@@ -13,7 +13,6 @@ from .lanes import (
     NEW_LANES,
     R0,
     add_rows,
-    clear,
     lane_influence,
     lane_weight,
     place_targets,
@@ -85,7 +84,6 @@ def sum_deltas(x: Any, w: Any, count: Any, q: Any, width: Any, room: Any, bands:
     `bands` notes each block's rows, and where in `room` a row 0 would start.
     """
     lanes = NEW_LANES()
-    clear(lanes)
     for f in range(len(count)):
         xs = x[min(f, len(x) - 1)]
         walked = (0, 0, 0, 0)

@@ -5,19 +5,14 @@ from typing import Any
 
 from .window import DEGREE, UNSIGNED, WEIGHTED, WINDOW, band, kernel_weight, locate, solve_direct
 
-NEW_LANES: Any = None  # returns room for LANES_LENGTH numbers
+# Returns LANES_LENGTH ones. Unused lanes are computed too, and would be slow if they held subnormal numbers.
+NEW_LANES: Any = None
 
 LANES = 32
 # Where each quantity's lanes start in one flat array, which shows the compiler that they do not overlap.
 AT, BANDWIDTH, NEAREST, SCALE, REACH, VALUE, SLOPE, M0, M1, R0, M2, R1, M3, M4, R2, LANES_LENGTH = range(
     0, 16 * LANES, LANES
 )
-
-
-def clear(lanes: Any) -> Any:
-    """Unused lanes are computed too, and would be slow if they held subnormal numbers."""
-    for j in range(LANES_LENGTH):
-        lanes[j] = 1.0
 
 
 def place_targets(x: Any, lanes: Any, count: Any, q: Any, width: Any, at: Any, walked: Any) -> Any:

@@ -14,7 +14,6 @@ from .lanes import (
     VALUE,
     add_rows,
     add_squares,
-    clear,
     place_targets,
     solve_lane,
 )
@@ -116,7 +115,6 @@ def fit_features(
 ) -> Any:  # fmt: skip
     """Fit the (g, n) features at targets `first` to `last`. Arrays of one row serve all features."""
     lanes = NEW_LANES()
-    clear(lanes)
     for f in range(y.shape[0]):
         xs = x[min(f, x.shape[0] - 1)]
         ws = w[min(f, w.shape[0] - 1)]
