@@ -29,6 +29,21 @@ def signal(fwhm):
     return partial(gs.gaussian_smooth, np.random.default_rng(0).random(2_000_000), fwhm=fwhm)
 
 
+def image(side):
+    return partial(gs.gaussian_smooth, np.random.default_rng(0).random((side, side), np.float32), fwhm=4)
+
+
+def series(rows, compiled="auto"):
+    data = table(rows)
+
+    def call():
+        with gs.config(compiled=compiled):
+            return gs.loess(*data)
+
+    return call
+
+
+SERIES_ROWS = {"rows": [30, 300, 1000, 3000, 10_000, 30_000]}
 LOESS_SETTINGS = {
     "span": [0.03, 0.1, 0.3, 0.6, 1, 2],
     "degree": [0, 1, 2],
@@ -44,11 +59,14 @@ SWEEPS = {
     ),
     "same, 5% missing": (partial(loess, 700, 3000, 0.05), LOESS_SETTINGS),
     "40,000 × 3": (partial(loess, 40_000, 3), LOESS_SETTINGS),
+    "one series": (series, SERIES_ROWS),
+    "same, `compiled=True`": (partial(series, compiled=True), SERIES_ROWS),
     "700 × 100, two predictors": (
         partial(loess, 700, 100, predictors=2),
         {"missing": [0, 0.1], "degree": [0, 1, 2], "iterations": [0, 1, 3]},
     ),
     "signal of 2,000,000": (signal, {"fwhm": [3, 30, 300, 3000, 30_000, 300_000]}),
+    "one image, FWHM 4": (image, {"side": [32, 64, 128, 256, 512, 1024]}),
     "40 × 480 × 640 grid": (
         images,
         {
@@ -65,5 +83,6 @@ if __name__ == "__main__":
     print("| Data | Setting | Values | Times, ms |\n|---|---|---|---|")
     for data, (make, settings) in SWEEPS.items():
         for name, values in settings.items():
-            times = [f"{1e3 * timed(make(**{name: value}), 0.3, 2)[1]:.0f}" for value in values]
-            print(f"| {data} | {name} | {', '.join(map(str, values))} | {', '.join(times)} |", flush=True)
+            times = [1e3 * timed(make(**{name: value}), 0.3, 2)[1] for value in values]
+            shown = ", ".join(f"{time:.{int(time < 5)}f}" for time in times)
+            print(f"| {data} | {name} | {', '.join(map(str, values))} | {shown} |", flush=True)

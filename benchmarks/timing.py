@@ -12,12 +12,13 @@ def timed(call, budget=1.5, fewest=3):
     """The result of a call and its best time, over repeats that fill `budget` seconds."""
     # Idle BLAS threads spin for a while after a product, and would slow whatever is timed next.
     time.sleep(0.2)
-    times = []
-    while len(times) < fewest or sum(times) < budget:
+    times, spent = [], 0.0
+    while len(times) < fewest or spent < budget:
         result = None  # freed outside the timing
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
+        spent += times[-1]
     return result, min(times)
 
 

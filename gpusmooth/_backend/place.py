@@ -69,10 +69,10 @@ class Place:
 
     def for_work(self, seconds: float) -> "Place":
         """This place with as many threads as work of that many `seconds` on one core can use."""
-        if not self.on_host or seconds <= THREAD_START_SECONDS:
+        if not self.on_host:
             return self
         _hold_memory(min(LARGEST_HINT, self.memory // 2))
-        return replace(self, threads=thread_limit())
+        return replace(self, threads=thread_limit()) if seconds > THREAD_START_SECONDS else self
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item], share: float = 1.0) -> list[Result]:
         """The items are equal parts of this `share` of the current step's progress."""

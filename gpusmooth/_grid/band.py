@@ -12,6 +12,8 @@ from .._backend.arrays import Array, Index
 MODES = ("renormalize", "reflect", "nearest", "mirror", "wrap", "constant")
 MOST_RADIUS = 10_000_000
 DEVICE_STEP = 64
+# Up to here, one dense matrix for a whole axis takes less time than making those of its pieces.
+SHORT_AXIS, FEW_PRODUCTS = 128, 2**21
 
 
 class Piece(NamedTuple):
@@ -51,10 +53,13 @@ class Band:
         # Longer pieces multiply more zeros; shorter ones make less efficient products.
         self.step = 16 if self.radius < 32 else 32 if self.radius < 128 else 64
 
-    def for_device(self) -> "Band":
-        """The same filter in the longer pieces that a device's matrix products need."""
+    def for_grid(self, size: int, on_host: bool) -> "Band":
+        """The same filter in longer pieces, for a device's matrix products or for a small grid."""
         band = copy(self)
-        band.step = DEVICE_STEP if self.radius < 128 else 2 * DEVICE_STEP
+        if not on_host:
+            band.step = DEVICE_STEP if self.radius < 128 else 2 * DEVICE_STEP
+        elif self.cells <= SHORT_AXIS and size * self.cells <= FEW_PRODUCTS:
+            band.step = max(self.cells, self.step)
         return band
 
     @cached_property
@@ -113,16 +118,15 @@ class Band:
         length = piece.outputs.stop - piece.outputs.start
         width = length + 2 * self.radius
         padded = np.concatenate([np.zeros(length - 1), self.taps, np.zeros(length - 1)])
-        unfolded = np.lib.stride_tricks.sliding_window_view(padded, width)[::-1]
-        low, high = self._reach(piece.first, piece.first + length)
-        cell = np.arange(width) + (piece.first - self.radius)
-        inside = (cell >= low) & (cell < high)
-        matrix = unfolded[:, inside]
+        unfolded = np.lib.stride_tricks.as_strided(padded[length - 1 :], (length, width), (-8, 8))
+        (low, high), origin = self._reach(piece.first, piece.first + length), piece.first - self.radius
+        matrix = unfolded[:, low - origin : high - origin].copy()
         if self.mode == "renormalize":
             matrix /= matrix.sum(axis=1, keepdims=True)
-        elif self.mode != "constant" and not inside.all():
-            np.add.at(matrix.T, self._fold(cell[~inside]) - low, unfolded[:, ~inside].T)
-        return np.ascontiguousarray(matrix, self.dtype)
+        elif self.mode != "constant" and high - low < width:
+            outside = np.concatenate([np.arange(origin, low), np.arange(high, origin + width)])
+            np.add.at(matrix.T, self._fold(outside) - low, unfolded[:, outside - origin].T)
+        return matrix.astype(self.dtype, copy=False)
 
     def _fold(self, cell: Array) -> Array:
         if self.mode == "nearest":

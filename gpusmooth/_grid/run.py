@@ -39,7 +39,7 @@ def smooth_grid(y: Array, bands: dict[int, Band], zeros_outside: bool, single: b
         else:
             view = xp.empty(tuple(y.shape[axis] for axis in order), dtype=dtype, device=place.device)
         if 0 not in y.shape:
-            fitted = bands if place.on_host else {axis: band.for_device() for axis, band in bands.items()}
+            fitted = {axis: band.for_grid(math.prod(y.shape), place.on_host) for axis, band in bands.items()}
             ordered = {new: fitted[old] for new, old in enumerate(order) if old in bands}
             _Grid(xp.permute_dims(source, order), view, ordered, zeros_outside, single, place).smooth()
         return result if xp is np else xp.permute_dims(view, tuple(np.argsort(order).tolist()))
