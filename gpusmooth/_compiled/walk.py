@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from .._core.digest import DIGEST_COST
 from .cover import fit_stand_ins
 from .lanes import (
     LANES,
@@ -25,8 +26,8 @@ RUNNING: Any = None
 
 # Fitting a target by itself costs as much as this many more rows in its window.
 SINGLE_OVERHEAD = 100
-# Windows of more rows are fitted faster on a digest, which costs as much as summing all rows this often.
-WIDE, DIGEST_COST = 4000, 30
+# Windows of more rows are fitted faster on a digest.
+WIDE = 4000
 
 
 def fit_direct(

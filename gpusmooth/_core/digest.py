@@ -15,6 +15,8 @@ from .solve import PIVOT_SHARE, Factors, pairs
 
 LEAF = 64
 STAND_INS = 14
+# A digest costs as much as summing all its rows this often.
+DIGEST_COST = 30
 # Chebyshev points, and the matrix from sums of Chebyshev polynomials to weights at those points.
 _ANGLES = np.pi * (np.arange(STAND_INS)[::-1] + 0.5) / STAND_INS
 POINTS = np.cos(_ANGLES)

@@ -29,7 +29,7 @@ def bisquare_weights(size: Array, median_size: Array, mean_size: Array, rounding
     """The weights of residual sizes, which are overwritten. The cutoff is never below `rounding`."""
     xp = namespace(size)
     cutoff = xp.maximum(xp.maximum(MEDIANS * median_size, MEAN_SHARE * mean_size), rounding)
-    return elementwise(bisquare, (), size, xp.where(cutoff > 0, 1.0 / cutoff, 0.0))
+    return elementwise(_bisquare, (), size, xp.where(cutoff > 0, 1.0 / cutoff, 0.0))
 
 
 def _residual_size(xp: Namespace, fit: Array, y: Array) -> Array:
@@ -37,7 +37,7 @@ def _residual_size(xp: Namespace, fit: Array, y: Array) -> Array:
     return xp.abs(fit)
 
 
-def bisquare(xp: Namespace, size: Array, scale: Array) -> Array:
+def _bisquare(xp: Namespace, size: Array, scale: Array) -> Array:
     """The weights of residual sizes, which are overwritten, for a cutoff of 1 / `scale`."""
     size *= scale
     size *= size

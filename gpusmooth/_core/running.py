@@ -13,6 +13,7 @@ import numpy as np
 from .._backend.arrays import Array, slices
 from .basis import readouts
 from .covered import COVERED_ROWS, CoveredEngine, refit
+from .digest import DIGEST_COST
 from .engine import Exact, Fit, Job
 from .kernels import Kernel
 from .line import line_windows
@@ -25,8 +26,6 @@ GROUP_WIDTH = 0.4
 FEWEST_TARGETS = 32
 # From this many rows in a window, compiled running sums beat compiled direct sums.
 RUNNING_ROWS = 500
-# A digest costs as much as this many pairs for each row.
-DIGEST_COST = 30
 
 
 def taylor_table(kernel: Kernel) -> Array:

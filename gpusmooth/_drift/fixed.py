@@ -7,11 +7,11 @@ import numpy as np
 
 from .._backend.arrays import Array, beside, empty, namespace
 from .._backend.place import Place
-from .._config import config, settings
+from .._config import config
 from .._core.method import Method
 from .._core.robustness import near_range
 from .._loess import loess
-from .._scatter.choose import SMALL_JOB_SECONDS, numba_installed
+from .._scatter.choose import uses_numba
 from .readings import TINY, Readings, Trends
 from .sequence import Sequence
 from .windows import Weighed
@@ -49,8 +49,7 @@ class FixedSpan:
 
     def _loess(self, time: Array, logs: Array, at: Array | None) -> Array:
         # Each call sees one batch of one block, and so cannot tell that the job is worth compiling for.
-        large = self.seconds > SMALL_JOB_SECONDS and settings.get().compiled == "auto" and numba_installed()
-        with config(compiled=True if large else None):
+        with config(compiled=True if uses_numba(self.seconds) else None):
             return loess(
                 time,
                 logs,

@@ -29,9 +29,7 @@ class FitStatus(IntFlag):
     NEIGHBORS_RAISED = 1  # missing values left too few rows for its span, so its windows were widened
     DEGREE_LOWERED = 2  # the window of at least one row could not identify every polynomial term
     NO_DATA = 4  # no row is present, so the fit is NaN
-    MANY_REJECTED = (
-        8  # robust passes rejected over a quarter of the rows, so the fit and its errors omit them
-    )
+    MANY_REJECTED = 8  # robust passes rejected over a quarter of the rows; the fit and its errors omit them
 
 
 def _residuals(job: Job, exact: Exact) -> Worker:
