@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import array_api_compat as compat
-import array_api_strict
+import imitation_gpu
 import numpy as np
 import pytest
 
+import gpusmooth as gs
 from gpusmooth._backend.arrays import to_host
-from gpusmooth._backend.device import why_no_gpu
+from gpusmooth._backend.cuda import why_no_gpu
 from gpusmooth._compiled.specialise import specialise
 from gpusmooth._core.covered import CoveredEngine
 from gpusmooth._core.running import RunningEngine
@@ -32,6 +34,28 @@ ENGINES = {
 
 # Tests of NumPy's engines must not move to a GPU where there is one.
 os.environ["GPUSMOOTH_DEVICE"] = "cpu"
+collect_ignore = ["imitation_gpu"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--imitation-gpu", action="store_true", help="run CuPy on two imitation cards")
+
+
+def pytest_configure(config):
+    if config.getoption("--imitation-gpu"):
+        imitation_gpu.install()
+        assert why_no_gpu() is None  # or the tests would only skip
+
+
+def pytest_itemcollected(item):
+    if "cupy" in item.name or "cupy" in getattr(item, "fixturenames", ()):
+        item.add_marker("gpu")
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count:5} skipped: {reason.removeprefix('Skipped: ')}")
 
 
 @dataclass
@@ -61,15 +85,41 @@ class Library:
 
 
 def library(name):
+    """CuPy's arrays go to the last card, so that with two they are not on the current one."""
     if name == "strict":
-        return Library(array_api_strict, array_api_strict.Device("device1"))
+        strict = pytest.importorskip("array_api_strict")
+        return Library(strict, strict.Device("device1"))
     if name == "cupy":
         if reason := why_no_gpu():
             pytest.skip(f"no GPU: {reason}")
         import array_api_compat.cupy as cupy
 
-        return Library(cupy, cupy.cuda.Device())
+        last = cupy.cuda.runtime.getDeviceCount() - 1
+        # This raises if the card fails its self-test. The tests would otherwise pass on the CPU.
+        gs.which_device(gs.gaussian_smooth, [0], sigma=1, device=f"cuda:{last}")
+        return Library(cupy, cupy.cuda.Device(last))
     return Library(np, "cpu")
+
+
+@pytest.fixture
+def cupy():
+    """The module, with a first card that works."""
+    library("cupy")
+    gs.which_device(gs.gaussian_smooth, [0], sigma=1, device="cuda:0")
+    return sys.modules["cupy"]
+
+
+@pytest.fixture
+def on_imitation(request):
+    return request.config.getoption("--imitation-gpu")
+
+
+@pytest.fixture
+def imitation(cupy, on_imitation):
+    """For tests that look inside the imitation GPU, or break it."""
+    if not on_imitation:
+        pytest.skip("needs the imitation GPU")
+    return imitation_gpu
 
 
 @pytest.fixture(params=["numpy", "strict", "cupy"])
@@ -128,7 +178,7 @@ def copied(monkeypatch):
     sizes = []
 
     def counted(array):
-        sizes.extend([] if isinstance(array, np.ndarray | np.generic) else [array.size])
+        sizes.extend([] if isinstance(array, np.ndarray | np.generic | int) else [array.size])
         return to_host(array)
 
     for path, module in list(sys.modules.items()):
@@ -137,16 +187,16 @@ def copied(monkeypatch):
     return sizes
 
 
+def data_file(name):
+    """One of the public data sets that developers keep beside the checkout."""
+    path = Path(__file__).parents[2] / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip("the public data sets are not at hand")
+    return path
+
+
 @pytest.fixture
 def real_data():
-    """Read one of the public data sets that developers keep beside the checkout."""
+    import pandas as pd
 
-    def read(name):
-        import pandas as pd
-
-        path = Path(__file__).parents[2] / "shared" / "data" / name
-        if not path.exists():
-            pytest.skip(f"{name} is not at hand")
-        return pd.read_csv(path)
-
-    return read
+    return lambda name: pd.read_csv(data_file(name))
