@@ -21,7 +21,8 @@ def loess(x, y, span=0.3, iterations=0, at=None):
     fit = ((m2 * k0 - m1 * k1) / (m0 * m2 - m1 * m1)) @ y
     for _ in range(iterations):
         size = cp.abs(y - fit[: len(x)])
-        b = cp.maximum(1 - (size / (6 * cp.median(size, axis=0))) ** 2, 0) ** 2
+        median = cp.sort(size, axis=0)[(len(x) - 1) // 2 : len(x) // 2 + 1].mean(axis=0)
+        b = cp.maximum(1 - (size / (6 * median)) ** 2, 0) ** 2
         by = b * y
         m0, m1, m2 = k0 @ b, k1 @ b, k2 @ b
         fit = (m2 * (k0 @ by) - m1 * (k1 @ by)) / (m0 * m2 - m1 * m1)

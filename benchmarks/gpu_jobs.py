@@ -1,38 +1,25 @@
-"""Run the GPU tests, then time the GPU jobs beside their peers.
+"""The jobs that gpu.py times, each beside the plain CuPy that a user would write instead."""
 
-python benchmarks/gpu.py [--no-tests]
-"""
-
-import argparse
 import os
-import subprocess
-import sys
-from functools import partial
-from pathlib import Path
-
-from timing import duration, timed  # isort: skip (it sets up BLAS before NumPy loads)
+from functools import lru_cache, partial
 
 import cupy as cp
 import cupyx
 import dense_cupy
 import numpy as np
 from cupyx.scipy.ndimage import gaussian_filter
+from timing import duration, timed
 
 import gpusmooth as gs
 
 SAMPLED_FEATURES = 10
-
-
-def run_tests():
-    # The benchmark plugin, where installed, warns about parallel runs, and warnings are errors.
-    options = ["-q", "-n", "auto", "-p", "no:benchmark", "--tb=short", "-k", "cupy or torch or jax"]
-    command = [sys.executable, "-m", "pytest", *options]
-    # Many processes share the card and the cores.
-    modest = {"OMP_NUM_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return subprocess.run(command, cwd=Path(__file__).parents[1], env=os.environ | modest).returncode
+# Seconds on one H100, and for images the speed-up over cupyx.
+GOALS = {"shared": 0.003, "robust": 0.05, "missing": 0.15, "images": 5}
 
 
 def synchronised(call, fewest=3):
+    """The result, and the best warm time."""
+
     def finished():
         result = call()
         cp.cuda.Device().synchronize()
@@ -42,116 +29,118 @@ def synchronised(call, fewest=3):
     return timed(finished, 0.2, fewest)
 
 
+@lru_cache(2)
 def table(rows, features, missing=0.0):
-    rng = cp.random.default_rng(rows)
-    x, y = rng.random(rows), 0.3 * rng.standard_normal((rows, features))
+    """Made on the host, so that cuRAND is not needed."""
+    rng = np.random.default_rng(rows)
+    x, y = cp.asarray(rng.random(rows)), 0.3 * cp.asarray(rng.standard_normal((rows, features)))
     y += cp.sin(6 * x)[:, None]
-    return x, cp.where(rng.random(y.shape) < missing, cp.nan, y)
+    if missing:
+        y = cp.where(cp.asarray(rng.random(y.shape, np.float32) < missing), cp.nan, y)
+    return x, y
 
 
-def jobs():
-    """Yield the name, data, our call, the dense one, the share of the data that it takes, and the goal."""
-    x, y = table(2000, 50_000)
-    yield "shared", y, partial(gs.loess, x), partial(dense_cupy.loess, x, y), 1, 0.006
-    yield (
-        "robust",
-        y,
-        partial(gs.loess, x, iterations=3),
-        partial(dense_cupy.loess, x, y, iterations=3),
-        1,
-        0.1,
-    )
-    x, y = table(2000, 50_000, 0.1)
-    dense = partial(dense_cupy.loess_with_gaps, x, y[:, :SAMPLED_FEATURES], iterations=3)
-    yield "missing", y, partial(gs.loess, x, iterations=3), dense, SAMPLED_FEATURES / y.shape[1], 0.35
-    y, sigma = cp.random.default_rng(0).random((256, 1024, 1024), cp.float32), gs.fwhm_to_sigma(12)
-    ours = partial(gs.gaussian_smooth, sigma=sigma, axes=(1, 2), mode="reflect", truncate=4)
-    _, peer = synchronised(partial(gaussian_filter, y, (0, sigma, sigma)))
-    print(f"cupyx.scipy.ndimage.gaussian_filter takes {duration(peer)} for the images.")
-    yield "images", y, ours, partial(dense_cupy.gaussian, y, sigma), 1, peer / 2
+def grid(*shape):
+    return cp.asarray(np.random.default_rng(0).random(shape, np.float32))
 
 
-def verdict(met):
-    return "" if met else " missed"
+def difference(ours, theirs):
+    return float(cp.abs(ours[..., : theirs.shape[-1]] - theirs).max() / (theirs.max() - theirs.min()))
 
 
-def from_the_host(name, y, ours, seconds):
-    host, pinned = y.get(), cupyx.empty_pinned(y.shape, y.dtype)
-    _, plain = synchronised(lambda: cp.asarray(host).get(), 2)
-    _, link = synchronised(lambda: (y.get(out=pinned), y.set(pinned)))
-    _, streamed = synchronised(partial(ours, host, device="cuda"))
-    ratio = streamed / max(plain, seconds)
+def loess_beside_dense(size, missing, iterations, goal):
+    x, y = table(*size, missing)
+    fit, seconds = synchronised(partial(gs.loess, x, y, iterations=iterations))
+    some, dense = (y[:, :SAMPLED_FEATURES], dense_cupy.loess_with_gaps) if missing else (y, dense_cupy.loess)
+    theirs, dense_seconds = synchronised(partial(dense, x, some, iterations=iterations), 2)
+    dense_seconds *= y.size / some.size
     return (
-        f"| {name} | {duration(streamed)} | {duration(plain)} | {ratio:.2f}{verdict(ratio <= 1.3)} "
-        f"| {duration(link)} | {streamed / max(link, seconds):.2f} |"
+        f"{duration(seconds)} (goal {duration(goal)}); dense CuPy {duration(dense_seconds)}, "
+        f"{dense_seconds / seconds:.1f}×; difference {difference(fit, theirs):.0e}"
     )
 
 
-def other_jobs():
-    """Shapes and options without a goal, to show the gaps between neighbours."""
-    for rows, features, missing, options in (
-        (100, 1, 0, {}),
-        (777, 7000, 0, {}),
-        (2000, 50_000, 0.1, {}),
-        (30, 1_000_000, 0.05, {"span": 0.75, "iterations": 3}),
-        (20_000, 5000, 0, {"degree": 2}),
-        (1_000_000, 1, 0, {}),
-        (200_000, 20, 0.1, {"kernel": "gaussian"}),
-    ):
-        x, y = table(rows, features, missing)
-        label = ", ".join(f"{name}={value!r}" for name, value in options.items())
-        yield f"{rows:,} × {features:,}, {missing:.0%} missing {label}", partial(gs.loess, x, y, **options)
-    x, y = table(2000, 50_000)
-    yield "shared, float32", partial(gs.loess, x, y.astype(np.float32))
-    yield "shared, axis=1", partial(gs.loess, x, y.T.copy(), axis=1)
-    yield "kernel_smooth, the same table, σ 1%", partial(gs.kernel_smooth, x, y, bandwidth=0.01)
-    yield "select_span, the same table", partial(gs.select_span, x, y)
-    yield "fit_loess and interval, the same table", lambda: gs.fit_loess(x, y).interval()
-    order, intensities = np.arange(1000), cp.exp(table(1000, 20_000, 0.05)[1])
-    sequence = order, order % 100 % 9 == 0, order // 100
-    yield "correct_drift, 1,000 × 20,000", partial(gs.correct_drift, intensities, *sequence)
-    expression = table(20_000, 100)[1] + cp.linspace(2, 14, 20_000)[:, None]
-    yield "normalize_cyclic, 20,000 × 100", partial(gs.normalize_cyclic, expression)
-    x, y = table(20_000, 500)
-    paired = {"paired": True, "iterations": 3, "surface": "interpolate"}
-    yield "paired, 20,000 × 500", partial(gs.loess, y[::-1].copy(), y, **paired)
-    yield "surface, 4,000 × 500", partial(gs.loess, y[:4000, :2], y[:4000], degree=2)
-    volumes = cp.random.default_rng(1).random((200, 91, 109, 91), cp.float32)
-    yield "200 volumes of 91 × 109 × 91, FWHM 4", partial(gs.gaussian_smooth, volumes, fwhm=4, axes=(1, 2, 3))
+def images_beside_cupyx(shape):
+    y, sigma = grid(*shape), gs.fwhm_to_sigma(12)
+    ours = partial(gs.gaussian_smooth, y, sigma=sigma, axes=(1, 2), mode="reflect", truncate=4)
+    fit, seconds = synchronised(ours)
+    theirs, peer_seconds = synchronised(partial(gaussian_filter, y, (0, sigma, sigma)))
+    _, dense_seconds = synchronised(partial(dense_cupy.gaussian, y, sigma), 2)
+    return (
+        f"{duration(seconds)}; cupyx {duration(peer_seconds)}, {peer_seconds / seconds:.1f}× "
+        f"(goal {GOALS['images']}×); dense CuPy {duration(dense_seconds)}; "
+        f"difference {difference(fit, theirs):.0e}"
+    )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--no-tests", action="store_true")
-    arguments = parser.parse_args()
-    gs.which_device(gs.gaussian_smooth, [0], sigma=1, device="cuda")  # says why, if there is no GPU
-    failed = 0 if arguments.no_tests else run_tests()
+def from_the_host(size, missing, iterations):
+    x, y = table(*size, missing)
+    host, pinned = y.get(), cupyx.empty_pinned(y.shape, y.dtype)
+    _, streamed = synchronised(partial(gs.loess, x, host, iterations=iterations, device="cuda"), 2)
+    _, plain = synchronised(lambda: cp.asarray(host).get(), 2)
+    _, link = synchronised(lambda: (y.get(out=pinned), y.set(pinned)), 2)
+    return f"{duration(streamed)}; plain copies alone {duration(plain)}, pinned ones {duration(link)}"
 
-    resident = [
-        "| Job | Ours | Goal | Dense CuPy | Ratio, goal 2× | Difference |",
-        "|---|--:|--:|--:|--:|--:|",
-    ]
-    hosted = ["| Job | From the host | Plain copies | Ratio, goal 1.3 | Pinned copies | Ratio |"]
-    hosted.append(resident[1])
-    for name, y, ours, dense, share, goal in jobs():
-        fit, seconds = synchronised(partial(ours, y))
-        theirs, dense_seconds = synchronised(dense, 2)
-        difference = float(cp.abs(fit[..., : theirs.shape[-1]] - theirs).max() / cp.ptp(theirs))
-        ratio = dense_seconds / share / seconds
-        resident.append(
-            f"| {name} | {duration(seconds)} | {duration(goal)}{verdict(seconds <= goal)} "
-            f"| {duration(dense_seconds / share)} | {ratio:.1f}×{verdict(ratio >= 2)} | {difference:.0e} |"
+
+def alone(function, size, missing=0.0, arrange=lambda x, y: (x, y), **options):
+    return duration(synchronised(partial(function, *arrange(*table(*size, missing)), **options), 2)[1])
+
+
+def as_study(x, y):
+    order = np.arange(len(x))
+    return cp.exp(y + 10), order, order % 100 % 9 == 0, order // 100
+
+
+def as_expression(x, y):
+    return (y + 2 + 12 * x[:, None],)
+
+
+def measurements(small):
+    """Yield each job's name and a function that measures it. If `small`, the sizes suit a rehearsal."""
+
+    def sized(*shape):
+        return (
+            tuple(min(side, 120 if axis == 0 else 12) for axis, side in enumerate(shape)) if small else shape
         )
-        hosted.append(from_the_host(name, y, ours, seconds))
-    others = ["| Job | Ours |", "|---|--:|"]
-    others += [f"| {name.strip()} | {duration(synchronised(call, 2)[1])} |" for name, call in other_jobs()]
 
     card = cp.cuda.runtime.getDeviceProperties(cp.cuda.Device().id)["name"].decode()
-    print(f"\n{card}, CuPy {cp.__version__}, {os.cpu_count()} host cores")
-    for lines in (resident, hosted, others):
-        print("", *lines, sep="\n")
-    sys.exit(failed)
+    yield "machine", lambda: f"{card}, CuPy {cp.__version__}, {os.cpu_count()} host cores"
+    yield (
+        "start and self-test",
+        lambda: duration(
+            timed(partial(gs.which_device, gs.gaussian_smooth, [0], sigma=1, device="cuda"), 0, 1)[1]
+        ),
+    )
 
+    main = sized(2000, 50_000)
+    settings = {"shared": (0.0, 0), "robust": (0.0, 3), "missing": (0.1, 3)}
+    for name, setting in settings.items():
+        yield f"{name} {main}", partial(loess_beside_dense, main, *setting, GOALS[name])
+    images = (2, 40, 40) if small else (256, 1024, 1024)
+    yield f"images {images}", partial(images_beside_cupyx, images)
+    for name, setting in settings.items():
+        yield f"{name}, from the host", partial(from_the_host, main, *setting)
 
-if __name__ == "__main__":
-    main()
+    robust, paired = {"iterations": 3}, {"paired": True, "surface": "interpolate", "iterations": 3}
+    for name, function, shape, options in [
+        ("small", gs.loess, (100, 1), {}),
+        ("odd sizes", gs.loess, (777, 7000), {}),
+        ("gaps", gs.loess, main, {"missing": 0.1}),
+        ("tiny", gs.loess, (30, 1_000_000), {"missing": 0.05, "span": 0.75, **robust}),
+        ("tall, degree 2", gs.loess, (20_000, 5000), {"degree": 2}),
+        ("million", gs.loess, (1_000_000, 1), {}),
+        ("long, Gaussian", gs.loess, (200_000, 20), {"missing": 0.1, "kernel": "gaussian"}),
+        ("float32", gs.loess, main, {"arrange": lambda x, y: (x, y.astype(np.float32))}),
+        ("axis=1", gs.loess, main, {"arrange": lambda x, y: (x, y.T.copy()), "axis": 1}),
+        ("kernel_smooth", gs.kernel_smooth, main, {"bandwidth": 0.01}),
+        ("select_span", gs.select_span, main, {}),
+        ("fit and band", lambda x, y: gs.fit_loess(x, y).interval(), main, {}),
+        ("correct_drift", gs.correct_drift, (1000, 20_000), {"missing": 0.05, "arrange": as_study}),
+        ("normalize_cyclic", gs.normalize_cyclic, (20_000, 100), {"arrange": as_expression}),
+        ("paired", gs.loess, (20_000, 500), {"arrange": lambda x, y: (y[::-1].copy(), y), **paired}),
+        ("surface", gs.loess, (4000, 500), {"arrange": lambda x, y: (y[:, :2], y), "degree": 2}),
+    ]:
+        yield f"{name} {sized(*shape)}", partial(alone, function, sized(*shape), **options)
+    volumes = (2, 9, 11, 9) if small else (200, 91, 109, 91)
+    smooth = partial(gs.gaussian_smooth, fwhm=4, axes=(1, 2, 3))
+    yield f"volumes {volumes}", lambda: duration(synchronised(partial(smooth, grid(*volumes)))[1])

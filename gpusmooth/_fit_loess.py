@@ -1,18 +1,21 @@
 """A LOESS fit that can be asked for more than its values."""
 
+from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import replace
-from typing import Any
+from functools import wraps
+from typing import Any, Concatenate
 
 import array_api_compat as compat
 import numpy as np
 
 from ._backend.arrays import Array, beside, namespace, to_host
+from ._backend.cuda import Arguments, Returned, on_card_of, own_card
 from ._containers.run import smooth_in_memory
 from ._core.method import Method
 from ._inference import tasks
 from ._inference.tasks import FitStatus
-from ._inputs.arrays import as_floats, like
+from ._inputs.arrays import as_floats, computed, like
 from ._inputs.columns import Columns
 from ._inputs.kinds import is_dask
 from ._inputs.options import flag, one_of, positive_number
@@ -23,6 +26,7 @@ from ._scatter.task import SMOOTH, Task
 from ._select import automatic
 
 
+@on_card_of("y")
 def fit_loess(
     x: Any,
     y: Any,
@@ -63,9 +67,22 @@ def fit_loess(
 
 
 def _snapshot(value: Any) -> Any:
-    if is_dask(getattr(value, "data", None) if hasattr(value, "dims") else value):
-        return value.compute()
+    if hasattr(type(value), "dims") and is_dask(getattr(value, "data", None)):
+        return value.copy(data=computed(value.data)).compute()  # its coordinates may be lazy too
+    if is_dask(value):
+        return computed(value)
     return deepcopy(value.detach() if compat.is_torch_array(value) else value)
+
+
+def _on_own_card(
+    member: Callable[Concatenate["LoessFit", Arguments], Returned],
+) -> Callable[Concatenate["LoessFit", Arguments], Returned]:
+    @wraps(member)
+    def on_own_card(fit: "LoessFit", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        with own_card(fit._table.y.array):
+            return member(fit, *args, **kwargs)
+
+    return on_own_card
 
 
 class LoessFit:
@@ -119,46 +136,55 @@ class LoessFit:
         )
 
     @property
+    @_on_own_card
     def residuals(self) -> Any:
         """y minus the fit, and NaN where a row is absent."""
         return self._labelled(self._table, self._kept(tasks.RESIDUALS))
 
     @property
+    @_on_own_card
     def robust_weights(self) -> Any:
         """The weights of the last pass, from 0 for an outlier to 1, and NaN where a row is absent."""
         return self._labelled(self._table, 1.0 * self._last_weights(self._method))  # not our own copy
 
     @property
+    @_on_own_card
     def status(self) -> Any:
         """For each feature, the sum of its `FitStatus` flags."""
         status = self._table.labelled_features(self._summary(tasks.STATUS).astype(np.uint8), "status")
         return FitStatus(int(status)) if isinstance(status, np.uint8) else status
 
     @property
+    @_on_own_card
     def trace(self) -> Any:
         """For each feature, tr L, where L is the matrix that turns y into its fit."""
         return self._table.labelled_features(self._summary(tasks.STATISTICS, tasks.TRACE), "trace")
 
     @property
+    @_on_own_card
     def enp(self) -> Any:
         """For each feature, the equivalent number of parameters, ΣL²."""
         return self._table.labelled_features(self._summary(tasks.STATISTICS, tasks.ENP), "enp")
 
     @property
+    @_on_own_card
     def residual_scale(self) -> Any:
         """For each feature, the estimated standard deviation of a row of weight 1."""
         return self._table.labelled_features(self._scale(), "residual_scale")
 
     @property
+    @_on_own_card
     def df(self) -> Any:
         """For each feature, the degrees of freedom of the t distribution behind its intervals."""
         return self._table.labelled_features(self._freedom(), "df")
 
+    @_on_own_card
     def predict(self, at: Any = None) -> Any:
         """The fit at `at`, which is as in `loess` and by default x."""
         table = self._weighted(self._table_at(at), self._method)
         return table.labelled(smooth_in_memory(table, self._method, self._spans, self._share, self._device))
 
+    @_on_own_card
     def derivative(self, at: Any = None, *, per: Any = None) -> Any:
         """The slope of the local polynomial at `at`, for one predictor. NaN where a window has one x.
 
@@ -173,12 +199,14 @@ class LoessFit:
         length = positive_number(float(table.ruler.length(1 if per is None else per, "per")), "per")
         return self._labelled(table, self._run(tasks.SLOPES, table) * length)
 
+    @_on_own_card
     def stderr(self, at: Any = None) -> Any:
         """The standard error of the fit at `at`."""
         table = self._table_at(at)
         norms = self._run(tasks.OPERATOR_NORMS, table)
         return self._labelled(table, norms * self._along(self._scale(), norms))
 
+    @_on_own_card
     def interval(
         self, at: Any = None, level: float = 0.95, *, kind: str = "confidence", weight: float = 1.0
     ) -> tuple[Any, Any]:

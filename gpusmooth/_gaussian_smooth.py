@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._backend.arrays import Array
+from ._backend.cuda import on_card_of
 from ._containers.run import filter_in_blocks
 from ._containers.uneven import even_step, renormalized
 from ._grid.band import MODES, Band
@@ -20,6 +21,7 @@ from ._kernel_smooth import kernel_smooth
 from ._widths import FWHM_PER_SIGMA
 
 
+@on_card_of("y")
 def gaussian_smooth(
     y: Any,
     *,

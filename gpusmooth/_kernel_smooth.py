@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ._backend.cuda import on_card_of
 from ._inputs.options import given_width, one_per, positive_numbers
 from ._inputs.table import Table
 from ._methods import is_auto, kernel_method
 from ._run import smooth
 
 
+@on_card_of("y")
 def kernel_smooth(
     x: Any,
     y: Any,

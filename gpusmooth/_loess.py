@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from ._backend.cuda import on_card_of
 from ._inputs.options import flag
 from ._inputs.table import Table
 from ._methods import DEFAULT_SPAN, checked_spans, loess_method
 from ._run import smooth
 
 
+@on_card_of("y")
 def loess(
     x: Any,
     y: Any,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._backend.arrays import Array
+from ._backend.cuda import on_card_of
 from ._core.method import Method
 from ._inference.candidates import (
     default_factors,
@@ -39,6 +40,7 @@ class BandwidthSelection(NamedTuple):
     criterion: str
 
 
+@on_card_of("y")
 def select_span(
     x: Any,
     y: Any,
@@ -92,6 +94,7 @@ def select_span(
     return SpanSelection(*_select(table, method, spans, least, spans, criterion, pooled, device))
 
 
+@on_card_of("y")
 def select_bandwidth(
     x: Any,
     y: Any,

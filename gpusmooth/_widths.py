@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ._backend.cuda import on_card_of
+
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
 
+@on_card_of("sigma")
 def sigma_to_fwhm(sigma: Any) -> Any:
     """Return the full width at half maximum of Gaussians with standard deviation `sigma`.
 
@@ -29,6 +32,7 @@ def sigma_to_fwhm(sigma: Any) -> Any:
     return _scalable(sigma) * FWHM_PER_SIGMA
 
 
+@on_card_of("fwhm")
 def fwhm_to_sigma(fwhm: Any) -> Any:
     """Return the standard deviation of Gaussians with full width at half maximum `fwhm`.
 

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import dask
 import dask.array as da
@@ -54,8 +55,18 @@ def random_chunks(rng, shape):
 
 @pytest.fixture(params=["numpy", "cupy"])
 def chunked(request):
-    xp = library(request.param)
+    xp = np if request.param == "numpy" else request.getfixturevalue("cupy")
     return lambda array, chunks: da.from_array(xp.asarray(array), chunks, asarray=False)
+
+
+def test_chunks_on_a_later_card_are_refused(cupy):
+    if (last := library("cupy").device).id == 0:
+        pytest.skip("needs two cards")
+    with last:
+        lazy = da.from_array(cupy.asarray(Y), 20, asarray=False)
+    for call in (partial(gs.loess, X), partial(gs.fit_loess, X), partial(gs.gaussian_smooth, sigma=1)):
+        with pytest.raises(ValueError, match=f"CUDA_VISIBLE_DEVICES={last.id}"):
+            call(lazy)
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpusmooth as gs
 from gpusmooth._backend.arrays import to_host
+from gpusmooth._backend.cuda import own_card
 
 SEEDS = range(6)
 
@@ -127,8 +128,9 @@ def test_inputs_are_not_modified_or_returned(engine):
     # The fixture hands NumPy inputs over read-only; this covers the libraries without that flag.
     arrays = [np.arange(30.0), np.sin(np.arange(60.0)).reshape(30, 2), np.full(30, 2.0)]
     x, y, weights = map(engine.asarray, arrays)
-    gs.loess(x, y, weights=weights, iterations=1)[...] = 0
-    gs.gaussian_smooth(y, sigma=0)[...] = 0
+    for result in (gs.loess(x, y, weights=weights, iterations=1), gs.gaussian_smooth(y, sigma=0)):
+        with own_card(result):
+            result[...] = 0
     originals = [np.arange(30.0), np.sin(np.arange(60.0)).reshape(30, 2), np.full(30, 2.0)]
     for array, original in zip((x, y, weights), originals, strict=True):
         assert_array_equal(to_host(array), original)

@@ -6,8 +6,9 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "gpusmooth"
 # Each may import only from the lines above its own.
 LAYERS = [
-    "_config _widths",
+    "_config",
     "_backend",
+    "_widths",
     "_inputs _core",
     "_compiled _methods _grid",
     "_scatter",
@@ -19,8 +20,8 @@ LAYERS = [
     "_correct_drift",
     "plot sklearn __init__",
 ]
-# On a GPU, medians are selected by a kernel of ours.
-EXCEPTIONS = {("_core/robustness.py", "_compiled")}
+# On a GPU, medians are selected by a kernel of ours, and a card must pass a real job before it is chosen.
+EXCEPTIONS = {("_core/robustness.py", "_compiled"), ("_backend/device.py", "_compiled")}
 
 
 def test_no_module_imports_from_above():

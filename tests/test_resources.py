@@ -1,6 +1,8 @@
 """Imports, threads, processes and memory."""
 
+import errno
 import multiprocessing
+import os
 import subprocess
 import sys
 import threading
@@ -10,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
 import gpusmooth as gs
-from gpusmooth._backend import threads
+from gpusmooth._backend import sharing, threads
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(size=300)
@@ -45,12 +47,90 @@ print({"numba", "cupy", "scipy", "pandas", "matplotlib", "array_api_compat.numpy
     assert python(code) == "set()"
 
 
-def test_large_jobs_run_without_numba():
-    code = """
-import sys; sys.modules["numba"] = None
+LARGE_JOB = """
 import numpy as np, gpusmooth as gs
-x = np.arange(100_000); print(np.allclose(gs.loess(x, 2 * x), 2 * x, atol=1e-5))"""
-    assert python(code) == "True"
+x = np.arange(100_000); print(np.allclose(gs.loess(x, 2 * x), 2 * x, atol=1e-5))
+x = np.random.default_rng(0).random((1500, 2)); print(np.allclose(gs.loess(x, x[:, 0]), x[:, 0]))
+"""
+
+
+@pytest.mark.parametrize("fault", ["absent", "fails to import", "disabled"])
+def test_large_jobs_run_without_a_working_numba(monkeypatch, tmp_path, fault):
+    prelude = 'import sys; sys.modules["numba"] = None' if fault == "absent" else ""
+    if fault == "disabled":
+        monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    if fault == "fails to import":
+        (tmp_path / "numba.py").write_text("raise OSError('no libLLVM')")
+        prelude = f"import sys; sys.path.insert(0, {str(tmp_path)!r})"
+    insisting = """
+try:
+    with gs.config(compiled=True): gs.loess(x[:, 0], x[:, 0])
+except ImportError as error: print(error)"""
+    assert python(prelude + LARGE_JOB + insisting).startswith(
+        "True\nTrue\ncompiled=True needs a working numba ("
+    )
+
+
+@pytest.mark.parametrize("fault", ["empty index", "cut index", "empty code", "full disk"])
+def test_a_faulty_disk_cache_costs_only_a_compilation(monkeypatch, tmp_path, fault):
+    import numba
+
+    from gpusmooth._compiled.cache import enable_caching
+
+    def compiled():
+        dispatcher = numba.njit(doubled)
+        enable_caching(dispatcher)
+        assert dispatcher(2) == 4
+        return dispatcher
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    if fault == "full disk":
+        monkeypatch.setattr("numba.core.caching.os.replace", full)
+        assert not compiled().stats.cache_hits
+        return
+    compiled()
+    (entry,) = tmp_path.rglob("*.nbi" if "index" in fault else "*.nbc")
+    entry.write_bytes(entry.read_bytes()[: 0 if "empty" in fault else -9])
+    assert not compiled().stats.cache_hits
+    assert compiled().stats.cache_hits  # the entry has been mended
+
+
+def doubled(number):
+    return 2 * number
+
+
+@pytest.fixture
+def openmp_limit(monkeypatch):
+    """Control OpenMP in the place of BLAS. Like MKL, it has a limit for each thread."""
+    import sklearn.cluster  # noqa: F401 (it loads OpenMP)
+
+    openmp = ThreadpoolController().select(user_api="openmp")
+    for module in (threads, sharing):
+        monkeypatch.setattr(module, "blas_controller", lambda: openmp)
+    if os.cpu_count() < 2 or "OMP_NUM_THREADS" in os.environ:
+        pytest.skip("new threads are limited anyway")
+    return lambda: max(library.num_threads for library in openmp.lib_controllers)
+
+
+def test_a_limit_for_each_thread_reaches_our_workers(openmp_limit):
+    before, both = openmp_limit(), threading.Barrier(2, timeout=60)
+
+    def limit_seen(_):
+        both.wait()
+        return openmp_limit()
+
+    assert threads.map_threads(limit_seen, [0, 1], 2) == [1, 1]
+    assert openmp_limit() == before
+
+
+def test_a_limit_for_each_thread_reaches_a_schedulers_workers(openmp_limit):
+    before = openmp_limit()
+    with sharing.on_one_core():
+        assert openmp_limit() == 1
+    assert openmp_limit() == before
 
 
 def test_host_x_with_device_y(xp):

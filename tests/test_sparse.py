@@ -33,6 +33,10 @@ CALLS = {
 }
 
 
+def random_matrix(rng, shape, density):
+    return sparse.coo_array(rng.random(shape) * (rng.random(shape) < density))
+
+
 def force_product(monkeypatch, wanted):
     monkeypatch.setattr("gpusmooth._containers.sparse_product._beats_dense_blocks", lambda *_: wanted)
 
@@ -43,14 +47,19 @@ def stored(request, monkeypatch):
     if request.param != "cupy":
         force_product(monkeypatch, request.param == "product")
         return lambda matrix: matrix
-    library("cupy")
+    card = library("cupy").device
     import cupyx.scipy.sparse
 
-    return lambda matrix: getattr(cupyx.scipy.sparse, f"{matrix.format}_matrix")(matrix)
+    def on_card(matrix):
+        with card:
+            return getattr(cupyx.scipy.sparse, f"{matrix.format}_matrix")(matrix)
+
+    return on_card
 
 
 def assert_dense_result(result, matrix, expected, tolerance=1e-10):
-    assert type(result) is type(matrix.tocsr().data)
+    stored_values = np.empty(0) if sparse.issparse(matrix) else matrix.data
+    assert (type(result), result.device) == (type(stored_values), stored_values.device)
     assert result.dtype == expected.dtype
     assert_allclose(to_host(result), expected, rtol=0, atol=tolerance)
 
@@ -61,14 +70,14 @@ def assert_dense_result(result, matrix, expected, tolerance=1e-10):
 def test_the_dense_result(stored, form, values, call):
     matrix, expected = stored(form(values)), call(values)
     assert_dense_result(call(matrix), matrix, expected)
-    assert_dense_result(call(matrix.T, axis=1), matrix, expected.T)
+    assert_dense_result(call(stored(form(values).T), axis=1), matrix, expected.T)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_linear_fits_in_many_blocks(monkeypatch, seed):
     force_product(monkeypatch, True)
     rng = np.random.default_rng(seed)
-    matrix = sparse.random_array((400, 900), density=[0.002, 0.03, 0.5][seed % 3], rng=rng)
+    matrix = random_matrix(rng, (400, 900), [0.002, 0.03, 0.5][seed % 3])
     matrix.data[rng.integers(matrix.nnz, size=seed % 4)] = rng.choice([np.nan, np.inf])
     matrix = matrix.asformat(["csr", "csc"][seed % 2])
     x = rng.random((400, rng.integers(1, 3))).round(2)
@@ -121,7 +130,9 @@ def test_unsorted_and_repeated_entries_are_left_as_they_are(monkeypatch, name):
 def test_sparse_weights_leave_the_zeros_out(stored):
     matrix = stored(sparse.csr_array(COUNTS))
     expected = gs.loess(X, np.where(COUNTS > 0, COUNTS, np.nan), span=0.6)
-    assert_dense_result(gs.loess(X, matrix, weights=matrix.sign(), span=0.6), matrix, expected)
+    assert_dense_result(
+        gs.loess(X, matrix, weights=stored(sparse.csr_array(COUNTS).sign()), span=0.6), matrix, expected
+    )
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -138,7 +149,7 @@ def test_grids_in_slabs(stored, form, mode):
 @pytest.mark.parametrize("form", ["csr", "csc"])
 def test_neither_the_dense_form_nor_a_copy_is_made(form, iterations):
     budget = 2 * 2**20
-    matrix = sparse.random_array((120, 8000), density=0.3, format=form, rng=0)
+    matrix = random_matrix(np.random.default_rng(0), (120, 8000), 0.3).asformat(form)
     assert matrix.data.nbytes > budget
     with gs.config(memory=budget):
         expected = gs.loess(X, matrix.toarray(), at=AT, iterations=iterations)
@@ -154,10 +165,15 @@ def test_neither_the_dense_form_nor_a_copy_is_made(form, iterations):
     ("x", "y", "error", "message"),
     [
         (X, sparse.csr_array(COUNTS * 1j), TypeError, "y must hold real numbers"),
-        (X, sparse.coo_array(np.ones((120, 2, 2))), ValueError, "one or two dimensions"),
         (sparse.csr_array((120, 10**9)), X, ValueError, "at most 64 predictors"),
     ],
 )
 def test_bad_matrices(x, y, error, message):
     with pytest.raises(error, match=message):
         gs.loess(x, y)
+
+
+def test_three_dimensions_are_refused():
+    pytest.importorskip("scipy", "1.15", "SciPy's sparse arrays have three dimensions from 1.15 on")
+    with pytest.raises(ValueError, match="one or two dimensions"):
+        gs.loess(X, sparse.coo_array(np.ones((120, 2, 2))))

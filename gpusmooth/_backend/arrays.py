@@ -34,7 +34,7 @@ def is_cupy(array: Array) -> bool:
 
 def to_host(array: Array) -> Array:
     """Copy an array to NumPy. Every wait for a device goes through here."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, np.ndarray | np.generic | int):  # NumPy's counts are integers before 2.3
         return array
     if is_cupy(array):
         return array.get(order="A")

@@ -47,15 +47,11 @@ def matmul(left: Any, right: Any, out: Any) -> None:
     longest, strides = batch.index(max(batch)), [batch_strides(array) for array in (right, left, out)]
     for index in product(*(range(1 if axis == longest else size) for axis, size in enumerate(batch))):
         matrices = [
-            (_address(array) + sum(map(int.__mul__, index, own)), kind.leading, own[longest] // out.itemsize)
+            (array.data.ptr + sum(map(int.__mul__, index, own)), kind.leading, own[longest] // out.itemsize)
             for array, kind, own in zip((right, left, out), (b, a, c), strides, strict=True)
         ]
         sizes = right.shape[-1], left.shape[-2], left.shape[-1]
         _gemm(out.dtype, (b.by_columns, a.by_columns), sizes, matrices, batch[longest])
-
-
-def _address(array: Any) -> int:
-    return int(array.data.ptr)
 
 
 def _gemm(

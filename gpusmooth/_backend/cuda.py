@@ -1,16 +1,24 @@
-"""Finding out whether CuPy can run, and handing it work that the array API cannot express."""
+"""CUDA cards through CuPy: which there are, how fast they are, and working on the one that holds y."""
 
+import inspect
 import sys
 from collections.abc import Callable, Hashable
-from functools import cache
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, wraps
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import array_api_compat as compat
 import numpy as np
 
 from .._config import settings
 from .arrays import Array, is_cupy, namespace, to_host
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+# An H100's multiprocessors × clock in kHz × float32 lanes in each. Its float64 rate is half that.
+H100_FLOAT32_RATE = 132 * 1_980_000 * 128
 
 
 @cache
@@ -20,35 +28,25 @@ def cupy_installed() -> bool:
 
 @cache
 def why_no_gpu() -> str | None:
-    """The reason that CuPy cannot be used, or None if it can."""
+    """The reason that CuPy sees no card, or None if it sees one."""
     if not cupy_installed():
         return "CuPy is not installed"
     try:
         import cupy
 
-        # Importing succeeds without a driver, and counting devices without NVRTC.
-        if not cupy.cuda.is_available():
-            return "CuPy found no CUDA device"
-        (cupy.arange(2) + 1).get()
+        return None if cupy.cuda.is_available() else "CuPy found no CUDA device"
     except Exception as error:
         return f"{type(error).__name__}: {error}"
-    return None
 
 
-def requested_gpu(device: str, asker: str) -> Any:
-    """The CuPy device named like "cuda:1". `asker` is the setting that wants it."""
-    if (reason := why_no_gpu()) is not None:
-        raise RuntimeError(
-            f"{asker} needs CuPy and a working GPU ({reason}). "
-            "Install the cuda12 or cuda13 extra, or ask for 'auto'"
-        )
-    import cupy
-
-    number = device.partition(":")[2]
-    count = cupy.cuda.runtime.getDeviceCount()
-    if number and int(number) >= count:
-        raise RuntimeError(f"{asker} does not exist: {count} found, numbered from 0")
-    return cupy.cuda.Device(int(number) if number else None)
+def slowdown(gpu: Any, *, float64: bool) -> float:
+    """How many times as long as an H100, for which the costs are estimated, this card takes. At least 1."""
+    attributes = gpu.attributes
+    lanes = 64 if int(gpu.compute_capability) < 86 else 128
+    rate = attributes["MultiProcessorCount"] * attributes["ClockRate"] * lanes
+    if float64:
+        rate *= 2 / attributes["SingleToDoublePrecisionPerfRatio"]
+    return float(max(H100_FLOAT32_RATE / rate, 1.0))
 
 
 def free_memory(gpu: Any) -> int:
@@ -60,21 +58,85 @@ def free_memory(gpu: Any) -> int:
     return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
 
+def card_of(value: Any) -> Any:
+    """The CuPy device that holds an array, a sparse matrix or a DataArray. None if CuPy cannot reach it."""
+    if isinstance(value, np.ndarray):
+        return None
+    if compat.is_torch_array(value):
+        on_cuda = value.is_cuda
+    elif compat.is_jax_array(value):
+        on_cuda = getattr(compat.device(value), "platform", "several") == "gpu"
+    else:
+        # Asking the class, since a DataFrame would answer with any column of that name.
+        if hasattr(type(value), "dims") or hasattr(type(value), "nnz"):
+            return card_of(getattr(value, "data", None))
+        on_cuda = is_cupy(value)
+    if not on_cuda or why_no_gpu():
+        return None
+    import cupy
+
+    # A new one each time, since threads cannot enter the same Device.
+    return cupy.cuda.Device(value.__dlpack_device__()[1])
+
+
+def own_card(value: Any) -> AbstractContextManager[Any]:
+    """Make the card that holds `value` current, since CuPy launches every kernel on the current one."""
+    card = card_of(value)
+    return nullcontext() if card is None else card
+
+
+def on_card_of(name: str) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
+    """Run the whole of a public function inside `own_card` of its argument with this name."""
+
+    def decorate(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+        position = list(inspect.signature(function).parameters).index(name)
+
+        @wraps(function)
+        def on_own_card(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+            with own_card(args[position] if position < len(args) else kwargs.get(name)):
+                return function(*args, **kwargs)
+
+        return on_own_card
+
+    return decorate
+
+
 def native(array: Array) -> Array:
     """A torch or JAX array as a NumPy or CuPy array on the same memory, where that is possible."""
     if isinstance(array, np.ndarray) or not (compat.is_torch_array(array) or compat.is_jax_array(array)):
         return array
-    xp, device = namespace(array), compat.device(array)
+    xp = namespace(array)
     if array.dtype == xp.bfloat16:
         array = xp.astype(array, xp.float32)
-    kind = device.type if compat.is_torch_array(array) else getattr(device, "platform", "several")
-    if kind in ("cuda", "gpu") and why_no_gpu() is None:
-        import cupy
-
-        with cupy.cuda.Device(array.__dlpack_device__()[1]):
-            return cupy.from_dlpack(array)
+    if (card := card_of(array)) is not None:
+        with card:
+            return borrow(array)
     # The pipeline needs float64 and assignment, which Apple GPUs and JAX lack.
-    return to_host(array) if kind in ("cpu", "mps") or compat.is_jax_array(array) else array
+    return to_host(array) if compat.is_jax_array(array) or array.device.type in ("cpu", "mps") else array
+
+
+def borrow(array: Any) -> Array:
+    """A CuPy view of another library's array on the current card, which outlives the kernels that read it.
+
+    That library knows nothing of our stream, and would reuse the memory as soon as the last view is gone.
+    """
+    import cupy
+
+    return cupy.asarray(_Loan(cupy.from_dlpack(array), cupy.cuda.get_current_stream()))
+
+
+class _Loan:
+    """Offers the memory of a view to CuPy, and waits for a stream before letting go of it."""
+
+    def __init__(self, view: Array, stream: Any) -> None:
+        self._view = view
+        self._stream = stream
+        # DLPack has already made our stream wait for the owner's.
+        self.__cuda_array_interface__ = {**view.__cuda_array_interface__, "stream": None}
+
+    def __del__(self) -> None:
+        with self._view.device:
+            self._stream.synchronize()
 
 
 def compiles(array: Array) -> bool:

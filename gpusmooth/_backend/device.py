@@ -1,6 +1,7 @@
 """Choosing the device that runs a job."""
 
 import logging
+import math
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ import numpy as np
 
 from .._config import LEAST_MEMORY, MIB, settings
 from .arrays import Array, is_cupy, namespace
-from .cuda import cupy_installed, free_memory, native, requested_gpu, why_no_gpu
+from .cuda import cupy_installed, free_memory, native, slowdown, why_no_gpu
 from .place import Place
 from .progress import watched
 from .threads import thread_limit
@@ -22,8 +23,8 @@ log = logging.getLogger("gpusmooth")
 
 PIN = "GPUSMOOTH_DEVICE"
 HOST_MEMORY = 256 * MIB
-# Importing CuPy and starting CUDA take about this long, once in a process.
-GPU_START_SECONDS = 1.0
+# Importing CuPy, starting CUDA and compiling the kernels of the self-test and of a first job.
+GPU_START_SECONDS = 15.0
 # After that, what any call on a GPU costs.
 GPU_CALL_SECONDS = 0.01
 TRANSFER_BYTES_PER_SECOND = 10e9
@@ -31,6 +32,8 @@ TRANSFER_BYTES_PER_SECOND = 10e9
 GPU_CORES = 30
 
 _only_asking = ContextVar("gpusmooth_only_asking", default=False)
+# The numbers of the cards that this process has tested, and so has paid the start of.
+_started: set[int] = set()
 
 
 class DeviceChoice(NamedTuple):
@@ -84,28 +87,72 @@ def _checked(device: Any, name: str) -> str:
     return device
 
 
-def _gpu_for(y: Array, device: str, cpu_seconds: float, gpu_seconds: float) -> tuple[Any, str]:
+def _why_unusable(gpu: Any) -> str | None:
+    from .._compiled.selftest import why_unusable
+
+    _started.add(gpu.id)
+    return why_unusable(gpu)
+
+
+def _requested_gpu(device: str, y: Array, asker: str) -> Any:
+    """The CuPy device named like "cuda:1". `asker` is the setting that insists on it."""
+    if (reason := why_no_gpu()) is None:
+        import cupy
+
+        number = device.partition(":")[2]
+        count = cupy.cuda.runtime.getDeviceCount()
+        if number and int(number) >= count:
+            raise RuntimeError(f"{asker} does not exist: {count} found, numbered from 0")
+        gpu = cupy.cuda.Device(int(number) if number else y.device.id if is_cupy(y) else None)
+        if (reason := _why_unusable(gpu)) is None:
+            return gpu
+    raise RuntimeError(
+        f"{asker} needs CuPy and a working GPU ({reason}). "
+        "Install the cuda12 or cuda13 extra, or ask for 'auto'"
+    )
+
+
+def _faster_gpu(cpu_seconds: float, gpu_seconds: float, moved: float, float64: bool) -> tuple[Any, str]:
+    """The current CuPy device if it repays moving that many bytes, or None; and why. Cheap checks first."""
+    if not cupy_installed():
+        return None, "CuPy is not installed"
+    overhead = GPU_CALL_SECONDS + moved / TRANSFER_BYTES_PER_SECOND + (0 if _started else GPU_START_SECONDS)
+    if cpu_seconds < overhead + gpu_seconds or cpu_seconds / thread_limit() < overhead + gpu_seconds:
+        return None, "a GPU would not finish this job sooner"
+    if (reason := why_no_gpu()) is not None:
+        return None, reason
+    import cupy
+
+    try:
+        gpu = cupy.cuda.Device()
+        factor = slowdown(gpu, float64=float64)
+    except cupy.cuda.runtime.CUDARuntimeError as error:  # as in a process forked after CUDA started
+        return None, f"{type(error).__name__}: {error}"
+    if cpu_seconds / thread_limit() < overhead + factor * gpu_seconds:
+        precision = "float64" if float64 else "float32"
+        return (
+            None,
+            f"cuda:{gpu.id} has 1/{factor:.0f} of an H100's {precision} rate, too little here",
+        )
+    if (reason := _why_unusable(gpu)) is not None:
+        return None, reason
+    return gpu, "the job repays the transfer"
+
+
+def _gpu_for(y: Array, device: str, faster_gpu: Callable[[], tuple[Any, str]]) -> tuple[Any, str]:
     """The CuPy device to use, or None, and why."""
     asker = f"device={_checked(device, 'device')!r}"
-    if is_cupy(y) and device in ("auto", "cuda"):
-        return y.device, "y is there"
     if device == "auto":
+        if is_cupy(y):
+            reason = _why_unusable(y.device)
+            return (y.device, "y is there") if reason is None else (None, reason)
         if not isinstance(y, np.ndarray):
             return None, "y is an array of another library"
         device = _checked(os.environ.get(PIN) or "auto", PIN)
         asker = f"{PIN}={device}"
-    if device != "auto":
-        return None if device == "cpu" else requested_gpu(device, asker), asker
-    if not cupy_installed():
-        return None, str(why_no_gpu())
-    started = why_no_gpu.cache_info().currsize
-    gpu_seconds += GPU_CALL_SECONDS if started else GPU_START_SECONDS
-    gpu_seconds += 2 * y.nbytes / TRANSFER_BYTES_PER_SECOND
-    if cpu_seconds < gpu_seconds or cpu_seconds / thread_limit() < gpu_seconds:
-        return None, "a GPU would not finish this job sooner"
-    if (reason := why_no_gpu()) is not None:
-        return None, reason
-    return requested_gpu("cuda", asker), "the job repays the transfer"
+    if device == "auto":
+        return faster_gpu()
+    return None if device == "cpu" else _requested_gpu(device, y, asker), asker
 
 
 def _has_float64(y: Array) -> bool:
@@ -113,18 +160,31 @@ def _has_float64(y: Array) -> bool:
 
 
 @contextmanager
-def place_for(y: Array, device: str, cpu_seconds: float, gpu_seconds: float) -> Iterator[Place]:
-    """Choose where to smooth `y`, given rough times on one core and on a GPU."""
+def place_for(
+    y: Array,
+    device: str,
+    cpu_seconds: float,
+    gpu_seconds: float,
+    *,
+    result_cells: int | None = None,
+    float64: bool = True,
+) -> Iterator[Place]:
+    """Choose where to smooth `y`, given rough times on one core and on an H100.
+
+    The result has as many cells as y, or `result_cells`. `float64` is the precision of the arithmetic.
+    """
     y, memory = native(y), settings.get().memory
-    xp = namespace(y)
-    gpu, reason = _gpu_for(y, device, cpu_seconds, gpu_seconds)
+    xp, cells = namespace(y), math.prod(y.shape)
+    moved = (8 if float64 else 4) * (cells + (cells if result_cells is None else result_cells))
+    gpu, reason = _gpu_for(y, device, lambda: _faster_gpu(cpu_seconds, gpu_seconds, moved, float64))
+    stays = xp is not np and not is_cupy(y) and device == "auto"
     # Empty windows are meant to give 0/0, and weights that are then discarded may overflow.
     with np.errstate(all="ignore"), nullcontext() if gpu is None else gpu:
         if gpu is not None:
             import array_api_compat.cupy as cupy
 
             place = Place(cupy, gpu, memory or max(free_memory(gpu) // 2, LEAST_MEMORY))
-        elif xp is not np and device == "auto" and not compat.is_lazy_array(y) and _has_float64(y):
+        elif stays and not compat.is_lazy_array(y) and _has_float64(y):
             place = Place(xp, compat.device(y), memory or HOST_MEMORY)
         else:
             place = Place(np, "cpu", memory or HOST_MEMORY)

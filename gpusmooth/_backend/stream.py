@@ -1,4 +1,4 @@
-"""Passing host data through a device in blocks, while other threads copy the next and the last."""
+"""Passing host data through a GPU in blocks, while other threads copy the next and the last."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from .._config import MIB
 from . import progress
-from .arrays import Array, contiguous, slices, to_host
+from .arrays import Array, contiguous, slices
 from .place import Place
 from .threads import Item, thread_limit
 
@@ -41,7 +41,7 @@ def stream(
     copiers = ThreadPoolExecutor(min(max(thread_limit(), 2), MOST_COPIERS))
 
     def start(pairs: Sequence[tuple[Array, Array]], upward: bool) -> list[Future[None]]:
-        copy = _staged_copy(place, upward) if place.on_cupy else _plain_copy(place, upward)
+        copy = _staged_copy(place, upward)
         return [
             copiers.submit(copy, there[piece], here[piece])
             for there, here in pairs
@@ -96,16 +96,6 @@ def _pieces(shape: tuple[int, ...], most: int) -> Iterator[tuple[Any, ...]]:
         yield from ((part, ...) for part in slices(shape[0] * (inner > 0), most // max(inner, 1)))
     else:
         yield from ((i, *rest) for i in range(shape[0]) for rest in _pieces(shape[1:], most))
-
-
-def _plain_copy(place: Place, upward: bool) -> Callable[[Array, Array], None]:
-    def copy(there: Array, here: Array) -> None:
-        if upward:
-            there[...] = place.put(np.array(here))
-        else:
-            here[...] = to_host(there)
-
-    return copy
 
 
 def _staged_copy(place: Place, upward: bool) -> Callable[[Array, Array], None]:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -64,7 +64,9 @@ def map_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: 
             raise
 
     try:
-        with blas_controller().limit(limits=1), ThreadPoolExecutor(threads - 1) as pool:
+        # OpenBLAS on its own threads has one limit for the process; on OpenMP, and MKL, one for each thread.
+        limit = partial(blas_controller().limit, limits=1)
+        with limit(), ThreadPoolExecutor(threads - 1, initializer=limit) as pool:
             try:
                 helpers = [pool.submit(copy_context().run, drain) for _ in range(threads - 1)]
                 copy_context().run(drain)

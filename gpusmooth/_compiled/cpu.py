@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from . import cover, deltas, lanes, space, sweep, target, walk, window
+from .cache import enable_caching
 from .specialise import Variant, specialise
 
 MODULES = (window, target, sweep, cover, lanes, walk, deltas, space)
 ENTRY_POINTS = {"fit_features", "fit_covered", "sum_deltas", "weigh_targets"}
 # Only sums over rows may be reordered, which is what lets them vectorise. NaN keeps its meaning.
 REORDERED = {"moments", "fit_carefully", "sum_squares", "sum_of_squares", "sweep"}
+
+
+def compiler_is_disabled() -> bool:
+    return bool(numba.config.DISABLE_JIT)
 
 
 @cache
@@ -57,8 +61,7 @@ def loops(variant: Variant) -> dict[str, Any]:
         label = "_".join(map(str, variant[1:]))
         function.__qualname__ = f"{function.__name__}_{variant.kernel.name}_{label}_{_source_hash()}"
         dispatcher = numba.njit(function, **options)
-        with suppress(RuntimeError):  # raised where no folder is writable
-            dispatcher.enable_caching()
+        enable_caching(dispatcher)
         return dispatcher
 
     return specialise(

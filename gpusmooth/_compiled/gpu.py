@@ -43,7 +43,8 @@ def launch(kernel: Callable[..., Any], variant: Variant, blocks: int, threads: i
             array = contiguous(xp.astype(array, kind.__metadata__[0], copy=False))
         elif not array.flags.c_contiguous:
             raise ValueError(f"{name} must be contiguous")
-        arguments.append(array)
+        # An axis of length 1 may have any stride, but the kernels assert the usual ones.
+        arguments.append(array.ravel().reshape(array.shape))
     compiled(variant)[kernel.__name__]((blocks,), (threads,), tuple(arguments))
 
 

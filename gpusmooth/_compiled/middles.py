@@ -24,7 +24,7 @@ def split(keys: Any, count: Any, pivot: Any, shared: Any) -> Any:
             under = max(under, key)
         else:
             over = min(over, key)
-    distance = WARP >> 1 if threads > 1 else 0
+    distance = WARP >> 1
     while distance > 0:
         below += JIT.shfl_xor_sync(EVERY_LANE, below, distance, width=WARP)
         under = max(under, JIT.shfl_xor_sync(EVERY_LANE, under, distance, width=WARP))

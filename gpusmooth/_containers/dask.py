@@ -16,6 +16,7 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from .._backend.arrays import Array, namespace
+from .._backend.cuda import own_card
 from .._backend.sharing import on_one_core
 from .._config import Settings, settings
 from .._inputs.arrays import is_single_precision, like
@@ -26,8 +27,11 @@ from .._inputs.table import Table
 FEWEST_FEATURES = 2048
 
 
-def _task(chosen: Settings, chunks: int, function: Callable[..., Array], *arguments: Any) -> Array:
-    """Smooth one of `chunks`, with the settings of the call that planned it, which no worker's thread has."""
+def gpusmooth_chunk(chosen: Settings, chunks: int, function: Callable[..., Array], *arguments: Any) -> Array:
+    """Smooth one of `chunks`, with the settings of the call that planned it, which no worker's thread has.
+
+    Dask names its tasks after this function.
+    """
     context = copy_context()
     context.run(settings.set, replace(chosen, progress=False))
     # Where Dask's threads fill the cores, ours and those of BLAS would only get in their way.
@@ -81,19 +85,23 @@ def over_features(smooth: Callable[..., Array], table: Table, span: Array) -> An
         if is_dask(array):
             return _rechunked(array, wanted)
         # Hashing a whole table to name it would take longer than smoothing it.
-        return da.from_array(array.tocsc() if is_sparse(array) else array, wanted, name=False, asarray=False)
+        with own_card(array):
+            array = array.tocsc() if is_sparse(array) else array
+            return da.from_array(array, wanted, name=False, asarray=False)
 
     one_span = span.size == 0 or (span == span[0]).all()
     return da.map_blocks(
         partial(
-            _task, settings.get(), y.npartitions, partial(_smooth_chunk, smooth, table.labels.paired, axis)
+            gpusmooth_chunk,
+            settings.get(),
+            y.npartitions,
+            partial(_smooth_chunk, smooth, table.labels.paired, axis),
         ),
         split(x) if table.paired else x,
         y,
         split(at) if table.own_targets else at,
         split(weights) if table.own_weights else weights,
         span[:1] if one_span else split(np.expand_dims(span.reshape(table.y.feature_shape), axis)),
-        token="gpusmooth",
         chunks=chunks(table.targets),
         meta=_meta(y),
     )
@@ -111,10 +119,9 @@ def with_halos(smooth: Callable[[Array], Array], y: Any, radii: dict[int, int], 
     )
     depth = {axis: radii.get(axis, 0) if y.numblocks[axis] > 1 else 0 for axis in range(y.ndim)}
     return da.map_overlap(
-        partial(_task, settings.get(), y.npartitions, smooth),
+        partial(gpusmooth_chunk, settings.get(), y.npartitions, smooth),
         y,
         depth=depth,
         boundary="periodic" if wrap else "none",
-        token="gpusmooth",
         meta=_meta(y),
     )

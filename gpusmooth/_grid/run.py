@@ -44,7 +44,7 @@ def smooth_grid(y: Array, bands: dict[int, Band], zeros_outside: bool, single: b
             _Grid(xp.permute_dims(source, order), view, ordered, zeros_outside, single, place).smooth()
         return result if xp is np else xp.permute_dims(view, tuple(np.argsort(order).tolist()))
 
-    with place_for(y, device, seconds, seconds / CORES_PER_GPU) as place:
+    with place_for(y, device, seconds, seconds / CORES_PER_GPU, float64=not single) as place:
         result = place.for_work(seconds).run(whole)
     return like(result, y)
 

@@ -11,6 +11,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .._backend.arrays import Array, beside, namespace
+from .._backend.cuda import card_of, own_card
 from .kinds import is_dask, is_dask_frame, is_sparse
 
 
@@ -56,6 +57,8 @@ def _checked_bulk(array: Any, name: str, dates: bool) -> Any:
     _check_dtype(np.empty(0, array.dtype), name, dates)
     if any(map(math.isnan, array.shape)):
         raise ValueError(f"{name} has chunks of unknown size; call its compute_chunk_sizes() first")
+    if is_dask(array):
+        _check_card(array)
     if is_sparse(array) and array.ndim > 2:
         raise ValueError(f"a sparse {name} must have one or two dimensions; got shape {array.shape}")
     return array
@@ -63,8 +66,27 @@ def _checked_bulk(array: Any, name: str, dates: bool) -> Any:
 
 def loaded(array: Any) -> Array:
     """A sparse or Dask array as a dense one in memory; any other as it is."""
-    array = array.compute() if is_dask(array) else array
-    return array.toarray() if is_sparse(array) else array
+    array = computed(array)
+    if not is_sparse(array):
+        return array
+    with own_card(array):
+        return array.toarray()
+
+
+def computed(array: Any) -> Any:
+    """A Dask array in memory, and perhaps sparse; any other as it is."""
+    if not is_dask(array):
+        return array
+    _check_card(array)
+    return array.compute()
+
+
+def _check_card(chunked: Any) -> None:
+    if (card := card_of(chunked._meta)) is not None and card.id != 0:
+        raise ValueError(
+            f"a Dask array has its chunks on cuda:{card.id}, but Dask joins chunks on cuda:0 and would "
+            f"garble them. Start the process, or each worker, with CUDA_VISIBLE_DEVICES={card.id}"
+        )
 
 
 def _holds_masks(value: Any) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from .._backend.arrays import ALL, Array, Index, beside, is_cupy, namespace, pick, to_host, unsort
-from .._backend.cuda import native
+from .._backend.cuda import native, own_card
 from .._backend.place import Place
 from .arrays import as_floats
 
@@ -17,7 +17,7 @@ class Columns:
 
     def __init__(self, array: Array, axis: int, convert: Callable[[Array], Array] = as_floats) -> None:
         self.array, self._convert = array, convert
-        array = native(array)
+        self._native = array = native(array)
         xp = namespace(array)
         view = array if axis == 0 else xp.moveaxis(array, axis, 0)
         self.feature_shape: tuple[int, ...] = tuple(view.shape[1:])
@@ -26,12 +26,16 @@ class Columns:
         if view.ndim == 1:
             view = view[:, None]
         elif view.ndim > 2 and xp is not np:
-            view = xp.reshape(view, (self.rows, self.count))
+            with own_card(view):
+                view = xp.reshape(view, (self.rows, self.count))
         elif view.ndim > 2 and not np.ma.isMaskedArray(view):
             # Where flattening would copy the whole array, blocks are gathered from it as it is.
             with suppress(ValueError):
                 view = np.reshape(view, (self.rows, self.count), copy=False)
         self.view = view
+
+    def is_on(self, place: Place) -> bool:
+        return place.holds(self._native)
 
     def _index(self, features: Index) -> tuple[Index, ...]:
         if self.view.ndim == 2:
@@ -43,7 +47,8 @@ class Columns:
         """Return a (1, rows, features) block on the place's device, in the order of (1, r) `rows`."""
         view = self.view
         if not isinstance(view, np.ndarray):
-            block = pick(view, features if isinstance(features, slice) else beside(features, view))
+            with own_card(view):
+                block = pick(view, features if isinstance(features, slice) else beside(features, view))
             block = block if place.holds(block) else to_host(block)
         elif view.ndim > 2 or not isinstance(features, slice):
             by_rows = view.ndim == 2 and view.flags.c_contiguous
@@ -67,7 +72,7 @@ class Result(Columns):
         self, y: Columns, axis: int, rows: int, single: bool, place: Place, flat: bool = False
     ) -> None:
         """If `flat`, the `view` is sure to be (rows, features)."""
-        xp, device = (place.xp, place.device) if place.holds(native(y.array)) else (np, "cpu")
+        xp, device = (place.xp, place.device) if y.is_on(place) else (np, "cpu")
         self._shape, self._axis = (rows, *y.feature_shape), axis
         dtype = xp.float32 if single else xp.float64
         self._flat = xp is not np or (flat and 0 < axis < len(y.feature_shape))

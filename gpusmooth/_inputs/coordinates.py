@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backend.arrays import Array, namespace, to_host
+from .._backend.cuda import own_card
 from .arrays import as_array, as_floats
 from .kinds import is_pandas
 
@@ -57,7 +58,8 @@ class Ruler:
         if isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.dtype.itemsize > 8:
             self._origin = int(float(np.ma.filled(np.ma.masked_invalid(x).min(), 0)))
         elif _is_wide_integer(x):
-            lowest = to_host(namespace(x).min(x) if not np.ma.isMaskedArray(x) else np.ma.filled(x.min(), 0))
+            with own_card(x):
+                lowest = np.ma.filled(x.min(), 0) if np.ma.isMaskedArray(x) else to_host(namespace(x).min(x))
             # A float holds this origin exactly, so targets given as floats can share it.
             self._origin = int(float(lowest))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backend.arrays import Array, Index, beside, namespace, to_host
+from .._backend.cuda import own_card
 from .._backend.place import Place
 from .arrays import as_floats, is_single_precision
 from .columns import Columns
@@ -28,20 +29,24 @@ class SparseColumns(Columns):
     """`array` is a placeholder without storage, on the device where the result belongs."""
 
     def __init__(self, matrix: Any, axis: int, convert: Callable[[Array], Array] = as_floats) -> None:
-        matrix = compressed(matrix)
-        self.matrix = matrix if axis == 0 else matrix.T
+        with own_card(matrix):
+            matrix = compressed(matrix)
+            self.matrix = matrix if axis == 0 else matrix.T
         self.rows, self.count = self.matrix.shape
         self.feature_shape, self._convert = (self.count,), convert
         gap = beside(np.full(1, np.nan, np.float32 if is_single_precision(matrix) else float), matrix.data)
-        self.array = namespace(gap).broadcast_to(gap, matrix.shape)
+        self._native = self.array = namespace(gap).broadcast_to(gap, matrix.shape)
         self._panels: dict[int, Any] = {}
         self._cutting = Lock()
 
     def read(self, features: Index, place: Place, rows: Array | None = None) -> Array:
         chosen = np.arange(*features.indices(self.count)) if isinstance(features, slice) else features
-        blocks = [self._dense(*part, rows) for part in self._parts(chosen, place.memory)]
-        block = blocks[0] if len(blocks) == 1 else namespace(blocks[0]).concat(blocks, axis=1)
-        return place.put(self._convert(block))[None, ...]
+        with own_card(self.matrix):
+            blocks = [self._dense(*part, rows) for part in self._parts(chosen, place.memory)]
+            block = self._convert(
+                blocks[0] if len(blocks) == 1 else namespace(blocks[0]).concat(blocks, axis=1)
+            )
+        return place.put(block)[None, ...]
 
     def _parts(self, features: Array, memory: int) -> list[tuple[Any, Array]]:
         """CSC matrices, each with the positions in it of some of the features."""
@@ -69,4 +74,5 @@ class SparseColumns(Columns):
 
 def positions_beside(index: Array, matrix: Any) -> Array:
     """`index` on the device of the matrix, from wherever the job runs."""
-    return index if type(index) is type(matrix.data) else beside(to_host(index), matrix.data)
+    there = type(index) is type(matrix.data) and index.device == matrix.data.device
+    return index if there else beside(to_host(index), matrix.data)

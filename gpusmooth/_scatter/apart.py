@@ -7,7 +7,7 @@ from .._core.engine import Job
 from .._core.smoother import Block
 from .._core.tiled import COMPILED_OVERHEAD, TiledEngine
 from .._inputs.arrays import as_floats
-from .choose import LOOPS, Work
+from .choose import LOOPS, Work, compiled_engine, load_numba
 from .layout import CELLS_IN_CACHE, Layout, blocks_of
 
 
@@ -15,6 +15,8 @@ def smooth_apart(layout: Layout, work: Work, features: Array, count: Array) -> N
     """`count` holds the rows present for every feature of the table."""
     table, method, longest = layout.table, layout.method, layout.longest
     choice = work.own_windows(len(features))
+    if choice.engine is compiled_engine and not load_numba():
+        choice = work.own_windows(len(features))
     place, weigher = layout.place.for_work(choice.seconds), work.weigher(choice.seconds)
 
     def smooth_block(block: Index) -> None:

@@ -9,6 +9,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._backend.device import log
 from .._config import settings
 from .._core.covered import COVERED_ROWS, CoveredEngine
 from .._core.engine import Engine, Exact, Job
@@ -58,10 +59,36 @@ def numba_installed() -> bool:
     return find_spec("numba") is not None
 
 
+@cache
+def why_no_numba() -> str | None:
+    """Import numba, which takes a while, and say what keeps it from compiling."""
+    try:
+        from .._compiled.cpu import compiler_is_disabled
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+    else:
+        if not compiler_is_disabled():
+            return None
+        reason = "NUMBA_DISABLE_JIT is set"
+    log.info("not using numba (%s)", reason)
+    return reason
+
+
 def uses_numba(seconds: float) -> bool:
-    """For work that would take array code so long."""
+    """For work that would take array code so long. Until numba is imported, it is taken to work."""
     compiled = settings.get().compiled
-    return compiled is True or (compiled == "auto" and seconds >= SMALL_JOB_SECONDS and numba_installed())
+    if compiled != "auto":
+        return compiled
+    broken = why_no_numba.cache_info().currsize and why_no_numba()
+    return seconds >= SMALL_JOB_SECONDS and numba_installed() and not broken
+
+
+def load_numba() -> bool:
+    """Whether it works. If not, `uses_numba` turns False, unless the settings insist."""
+    reason = why_no_numba()
+    if reason is not None and settings.get().compiled is True:
+        raise ImportError(f"compiled=True needs a working numba ({reason}). Install the fast extra")
+    return reason is None
 
 
 @dataclass(frozen=True)
@@ -113,7 +140,7 @@ class Work:
 
     def weigher(self, seconds: float) -> Callable[..., Any] | None:
         """For several predictors, the compiled weights, if they would take array code so many `seconds`."""
-        if not (self.on_host and self.method.predictors > 1 and uses_numba(seconds)):
+        if not (self.on_host and self.method.predictors > 1 and uses_numba(seconds) and load_numba()):
             return None
         from .._compiled.engine import compiled_weights
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from .._backend import progress
 from .._backend.arrays import ALL, Array, to_host
-from .._backend.cuda import native
 from .._backend.device import GPU_CALL_SECONDS, place_for
 from .._backend.place import Place
 from .._core.method import Method
@@ -68,7 +67,7 @@ def smooth_table(
         return result.finished()
 
     def whole(place: Place) -> Array:
-        if place.on_host or place.holds(native(table.y.array)) or not (features and table.targets):
+        if place.on_host or table.y.is_on(place) or not (features and table.targets):
             return held(table, ALL, place)
         result = Result(table.y, table.axis, rows, single, place, flat=True)
         smooth_streamed(table, place, result.view, held)
@@ -76,7 +75,7 @@ def smooth_table(
 
     cpu_seconds = seconds(True)
     gpu_seconds = seconds(False) if cpu_seconds > GPU_CALL_SECONDS else math.inf
-    with place_for(table.y.array, device, cpu_seconds, gpu_seconds) as place:
+    with place_for(table.y.array, device, cpu_seconds, gpu_seconds, result_cells=rows * features) as place:
         finished = place.run(whole)
     return finished if plain else like(finished, table.y.array)
 
