@@ -3,19 +3,19 @@
 from typing import Any, NamedTuple
 
 from ._backend.arrays import Array
+from ._backend.context import Context
 from ._backend.device import GPU_CORES, place_for
-from ._backend.place import Place
 from ._core.kernels import KERNELS
 from ._core.method import Method
+from ._data.arrays import to_type_of
+from ._data.matrix import Matrix
+from ._data.options import one_of, positive_number, whole_number
 from ._drift.blend import Candidates
 from ._drift.fixed import FixedSpan
 from ._drift.pooling import pooled_blend
 from ._drift.readings import Scale
 from ._drift.removal import Removal
 from ._drift.sequence import Sequence
-from ._inputs.arrays import like
-from ._inputs.matrix import Matrix
-from ._inputs.options import one_of, positive_number, whole_number
 from ._methods import MOST_ITERATIONS
 
 SECONDS_PER_CELL, SECONDS_PER_QC_CELL = 7e-9, 7e-8
@@ -142,22 +142,22 @@ def correct_drift(
 
     seconds = matrix.columns * (SECONDS_PER_CELL * matrix.rows + SECONDS_PER_QC_CELL * sequence.qcs)
 
-    def correct(place: Place) -> Removal:
-        place, knots = place.for_work(seconds), sequence.knots(sequence.is_qc | (fixed_span is not None))
-        removal = Removal(matrix, sequence, knots, Scale(log_base), place)
+    def correct(context: Context) -> Removal:
+        context, knots = context.for_work(seconds), sequence.knots(sequence.is_qc | (fixed_span is not None))
+        removal = Removal(matrix, sequence, knots, Scale(log_base), context)
         rsd = removal.survey()
         if fixed_span is None:
-            candidates = Candidates(sequence, method, place)
-            removal.remove(pooled_blend(candidates, removal.readings, rsd, removal.step, place), min_qc)
+            candidates = Candidates(sequence, method, context)
+            removal.remove(pooled_blend(candidates, removal.readings, rsd, removal.step, context), min_qc)
         else:
-            fit = FixedSpan(sequence, fixed_span, method, place, seconds)
+            fit = FixedSpan(sequence, fixed_span, method, context, seconds)
             removal.remove(fit, max(min_qc, method.fewest_neighbors))
         return removal
 
-    with place_for(matrix.given, device, seconds, GPU_SECONDS + seconds / GPU_CORES) as place:
-        done = place.run(correct)
+    with place_for(matrix.given, device, seconds, GPU_SECONDS + seconds / GPU_CORES) as context:
+        done = context.run(correct)
         columns = slice(None) if matrix.given.ndim == 2 else 0
-        report = [like(done.report[i, columns], matrix.given) for i in range(3)]
+        report = [to_type_of(done.report[i, columns], matrix.given) for i in range(3)]
         corrected, trend, status = map(matrix.like_y, (done.corrected, done.trend, done.status))
     labels = matrix.labels
     return DriftCorrection(

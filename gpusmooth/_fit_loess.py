@@ -9,17 +9,17 @@ from typing import Any, Concatenate
 import array_api_compat as compat
 import numpy as np
 
-from ._backend.arrays import Array, beside, namespace, to_host
+from ._backend.arrays import Array, namespace, to_device_of, to_host
 from ._backend.cuda import Arguments, Returned, on_card_of, own_card
 from ._containers.run import smooth_in_memory
 from ._core.method import Method
+from ._data.arrays import as_floats, computed, to_type_of
+from ._data.columns import Columns
+from ._data.kinds import is_dask
+from ._data.options import flag, one_of, positive_number
+from ._data.table import Table
 from ._inference import tasks
 from ._inference.tasks import FitStatus
-from ._inputs.arrays import as_floats, computed, like
-from ._inputs.columns import Columns
-from ._inputs.kinds import is_dask
-from ._inputs.options import flag, one_of, positive_number
-from ._inputs.table import Table
 from ._methods import DEFAULT_SPAN, checked_spans, loess_method, window_share
 from ._scatter.run import smooth_table
 from ._scatter.task import SMOOTH, Task
@@ -293,8 +293,8 @@ class LoessFit:
     def _along(self, numbers: Array, values: Array) -> Array:
         """Make (features,) host numbers broadcast against a result."""
         shaped = np.expand_dims(numbers.reshape(self._table.y.feature_shape), self._table.axis)
-        return beside(shaped, values)
+        return to_device_of(shaped, values)
 
     @staticmethod
     def _labelled(table: Table, values: Array) -> Any:
-        return table.labelled(like(as_floats(values, table.single), table.y.array))
+        return table.labelled(to_type_of(as_floats(values, table.single), table.y.array))

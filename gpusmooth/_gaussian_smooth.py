@@ -10,13 +10,13 @@ from ._backend.arrays import Array
 from ._backend.cuda import on_card_of
 from ._containers.run import filter_in_blocks
 from ._containers.uneven import even_step, renormalized
+from ._data.arrays import as_array, is_single_precision
+from ._data.coordinates import Ruler, is_duration
+from ._data.kinds import is_pandas, is_xarray
+from ._data.labels import Labels, labels_of
+from ._data.options import given_width, one_of, positive_number, positive_numbers
 from ._grid.band import MODES, Band
 from ._grid.run import smooth_grid
-from ._inputs.arrays import as_array, is_single_precision
-from ._inputs.coordinates import Ruler, is_duration
-from ._inputs.kinds import is_pandas, is_xarray
-from ._inputs.labels import Labels, labels_of
-from ._inputs.options import given_width, one_of, positive_number, positive_numbers
 from ._kernel_smooth import kernel_smooth
 from ._widths import FWHM_PER_SIGMA
 

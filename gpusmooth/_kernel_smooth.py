@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ._backend.cuda import on_card_of
-from ._inputs.options import given_width, one_per, positive_numbers
-from ._inputs.table import Table
+from ._data.options import given_width, one_per, positive_numbers
+from ._data.table import Table
 from ._methods import is_auto, kernel_method
 from ._run import smooth
 

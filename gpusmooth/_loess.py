@@ -3,8 +3,8 @@
 from typing import Any
 
 from ._backend.cuda import on_card_of
-from ._inputs.options import flag
-from ._inputs.table import Table
+from ._data.options import flag
+from ._data.table import Table
 from ._methods import DEFAULT_SPAN, checked_spans, loess_method
 from ._run import smooth
 

@@ -8,8 +8,8 @@ import numpy as np
 from ._backend.arrays import Array, to_host
 from ._core.kernels import KERNELS
 from ._core.method import Method
-from ._inputs.options import flag, one_of, positive_number, positive_numbers, whole_number
-from ._inputs.table import Table
+from ._data.options import flag, one_of, positive_number, positive_numbers, whole_number
+from ._data.table import Table
 
 DEFAULT_SPAN = 0.3
 MOST_ITERATIONS = 1000

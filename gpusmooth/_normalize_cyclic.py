@@ -6,14 +6,14 @@ import numpy as np
 
 from ._backend import progress
 from ._backend.arrays import Array
+from ._backend.context import Context
 from ._backend.device import GPU_CORES, place_for
-from ._backend.place import Place
 from ._cyclic.curves import LINE, Lowess
 from ._cyclic.cycles import Samples
-from ._inputs.arrays import as_floats
-from ._inputs.matrix import Matrix
-from ._inputs.options import one_of, positive_number, whole_number
-from ._inputs.weights import lowest_weight, positive, refuse_negative
+from ._data.arrays import as_floats
+from ._data.matrix import Matrix
+from ._data.options import one_of, positive_number, whole_number
+from ._data.weights import lowest_weight, positive, refuse_negative
 from ._methods import MOST_ITERATIONS
 
 METHODS = {"fast": Samples.fast, "pairs": Samples.pairs, "affy": Samples.affy}
@@ -92,18 +92,18 @@ def normalize_cyclic(
     seconds = SECONDS_PER_CELL_AND_PASS * matrix.rows * curves * cycles * (1 + iterations)
     steps = cycles * (1 if method == "fast" else 2 * matrix.columns)
 
-    def normalize(place: Place) -> Array:
+    def normalize(context: Context) -> Array:
         if 0 in matrix.view.shape:
-            return matrix.output((matrix.columns, matrix.rows), place)
-        lowess = Lowess(span, iterations, None if weights is None else place.put(weights[None, :]))
-        samples = Samples(matrix, lowess, place.for_work(seconds))
+            return matrix.output((matrix.columns, matrix.rows), context)
+        lowess = Lowess(span, iterations, None if weights is None else context.put(weights[None, :]))
+        samples = Samples(matrix, lowess, context.for_work(seconds))
         for _ in range(cycles):
             with progress.share(1 / cycles):
                 cycle(samples)
         return samples.values
 
-    with place_for(matrix.given, device, seconds, GPU_STEP_SECONDS * steps + seconds / GPU_CORES) as place:
-        return matrix.labels.like_y(matrix.like_y(place.run(normalize).T))
+    with place_for(matrix.given, device, seconds, GPU_STEP_SECONDS * steps + seconds / GPU_CORES) as context:
+        return matrix.labels.like_y(matrix.like_y(context.run(normalize).T))
 
 
 def _check_size(matrix: Matrix, span: float, method: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from ._backend.arrays import Array
 from ._containers.run import smooth_in_memory, smooth_labelled
 from ._core.method import Method
-from ._inputs.table import Table
+from ._data.table import Table
 from ._methods import window_share
 from ._select import automatic
 

@@ -8,6 +8,9 @@ import numpy as np
 from ._backend.arrays import Array
 from ._backend.cuda import on_card_of
 from ._core.method import Method
+from ._data.arrays import to_type_of
+from ._data.options import flag, one_of, positive_numbers
+from ._data.table import Table
 from ._inference.candidates import (
     default_factors,
     default_spans,
@@ -16,9 +19,6 @@ from ._inference.candidates import (
     ranges_and_finest,
 )
 from ._inference.select import CRITERIA, MOST_CANDIDATES, best, log_scores
-from ._inputs.arrays import like
-from ._inputs.options import flag, one_of, positive_numbers
-from ._inputs.table import Table
 from ._methods import check_window, kernel_method, loess_method, window_share
 
 
@@ -193,6 +193,6 @@ def _select(
         scores = scores if criterion == "aicc" else np.exp(scores)
     scores = np.moveaxis(scores.reshape(len(spans), *table.y.feature_shape), 0, table.axis)
     # Masking the scores of a masked y would hide which are infinite.
-    scores = scores if isinstance(table.y.array, np.ndarray) else like(scores, table.y.array)
+    scores = scores if isinstance(table.y.array, np.ndarray) else to_type_of(scores, table.y.array)
     winner = (chosen if chosen.size else shown)[-1] if pooled else table.labelled_features(chosen, name)
     return winner, shown, table.labels.with_rows(scores, shown, name), criterion

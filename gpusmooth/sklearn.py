@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from ._backend.arrays import Array
 from ._core.kernels import KERNELS
 from ._core.method import Method
-from ._inputs.arrays import as_array, as_floats, loaded
-from ._inputs.kinds import is_labelled, is_sparse
-from ._inputs.labels import labels_of, unlabelled
-from ._inputs.options import one_of, whole_number
-from ._inputs.table import Table
-from ._inputs.weights import positive
+from ._data.arrays import as_array, as_floats, loaded
+from ._data.kinds import is_labelled, is_sparse
+from ._data.labels import labels_of, unlabelled
+from ._data.options import one_of, whole_number
+from ._data.table import Table
+from ._data.weights import positive
 from ._kernel_smooth import kernel_smooth
 from ._loess import loess
 from ._methods import DEFAULT_SPAN, is_auto

@@ -89,7 +89,9 @@ def count_calls(monkeypatch, owner, name):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_waits_do_not_multiply_with_tiles(monkeypatch, copied, far, name):
-    steps = count_calls(monkeypatch, *((AxisFilter, "__call__") if "grid" in name else (device.Place, "map")))
+    steps = count_calls(
+        monkeypatch, *((AxisFilter, "__call__") if "grid" in name else (device.Context, "map"))
+    )
     tiles, waits, counts = count_calls(monkeypatch, TiledEngine, "_weigh"), [], []
     for memory in (2**30, 2**20):
         with gs.config(memory=memory), forced("tiled" if name in ("missing", "paired") else "shared"):

@@ -9,7 +9,7 @@ LAYERS = [
     "_config",
     "_backend",
     "_widths",
-    "_inputs _core",
+    "_data _core",
     "_compiled _methods _grid",
     "_scatter",
     "_inference _containers _cyclic",

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
 
 import gpusmooth as gs
-from gpusmooth._inputs.labels import labels_of
+from gpusmooth._data.labels import labels_of
 
 RNG = np.random.default_rng(0)
 K = RNG.permutation(30)
@@ -32,7 +32,7 @@ CALLS = {
 }
 
 
-def like(frame, values):
+def to_type_of(frame, values):
     return pd.DataFrame(values, frame.index, frame.columns)
 
 
@@ -50,7 +50,7 @@ def like(frame, values):
 def test_labels_come_back(call, index, columns):
     frame, x = pd.DataFrame(GAPPED, index, columns), pd.Series(K, index)
     frame.attrs["unit"] = "counts"
-    expected, before = like(frame, call(K, GAPPED)), frame.copy()
+    expected, before = to_type_of(frame, call(K, GAPPED)), frame.copy()
     assert_frame_equal(call(x, frame), expected, rtol=1e-12)
     assert_frame_equal(call(x, frame.T, axis="columns"), expected.T, rtol=1e-12)
     assert_series_equal(call(x, frame.iloc[:, 0]), expected.iloc[:, 0], rtol=1e-12)
@@ -76,8 +76,8 @@ def test_labels_come_back(call, index, columns):
 )
 def test_column_types(given, returned):
     values = np.where([False, False, True], np.nan, GAPPED)
-    frame = like(FRAME, values).astype(given)
-    expected = like(FRAME, gs.loess(K, values)).astype(returned)
+    frame = to_type_of(FRAME, values).astype(given)
+    expected = to_type_of(FRAME, gs.loess(K, values)).astype(returned)
     tolerance = {"rtol": 1e-6 if "32" in returned else 1e-12, "atol": 0}
     assert_frame_equal(gs.loess(X, frame), expected, **tolerance)
     assert_series_equal(gs.loess(X, frame["a"]), expected["a"], **tolerance)
@@ -127,7 +127,7 @@ def test_forms_of_x_with_a_gap(x):
 @pytest.mark.parametrize("width", [pd.Timedelta("90min"), datetime.timedelta(minutes=90)])
 def test_time_delta_widths_across_a_change_of_clocks(width):
     frame = FRAME.set_axis(HOURS)
-    expected = like(frame, gs.kernel_smooth(K, Y, bandwidth=1.5))
+    expected = to_type_of(frame, gs.kernel_smooth(K, Y, bandwidth=1.5))
     assert_frame_equal(gs.kernel_smooth("time", frame, bandwidth=width), expected)
     for rows in frame, frame.sort_index():
         assert_frame_equal(gs.gaussian_smooth(rows, sigma=width, axes="index"), expected.loc[rows.index])
@@ -166,10 +166,10 @@ def test_targets_in_another_time_zone():
 def test_several_predictors_by_name():
     points = pd.DataFrame({"u": K, "v": RNG.random(30)})
     frame, expected = FRAME.set_axis(pd.MultiIndex.from_frame(points)), gs.loess(points.to_numpy(), Y)
-    assert_frame_equal(gs.loess(["u", "v"], frame), like(frame, expected))
+    assert_frame_equal(gs.loess(["u", "v"], frame), to_type_of(frame, expected))
     assert_frame_equal(
         gs.loess(frame.index, frame, at=points.to_numpy()[:4]),
-        like(frame, expected)[:4],
+        to_type_of(frame, expected)[:4],
         check_index_type=False,
     )
     assert_allclose(gs.loess(["u", "v"], frame, at=points[:4]), expected[:4])
@@ -181,10 +181,12 @@ def test_several_predictors_by_name():
 
 def test_arguments_with_features_of_their_own():
     x, weights, span = RNG.random((30, 3)), RNG.random((30, 3)), np.array([0.4, 0.6, 0.9])
-    options = {"weights": like(FRAME, weights), "span": pd.Series(span, FRAME.columns), "paired": True}
-    expected = like(FRAME, gs.loess(x, Y, weights=weights, span=span, paired=True))
-    assert_frame_equal(gs.loess(like(FRAME, x), FRAME, **options), expected)
-    assert_frame_equal(gs.loess(like(FRAME, x), FRAME, at=like(FRAME, x)[:5], **options), expected[:5])
+    options = {"weights": to_type_of(FRAME, weights), "span": pd.Series(span, FRAME.columns), "paired": True}
+    expected = to_type_of(FRAME, gs.loess(x, Y, weights=weights, span=span, paired=True))
+    assert_frame_equal(gs.loess(to_type_of(FRAME, x), FRAME, **options), expected)
+    assert_frame_equal(
+        gs.loess(to_type_of(FRAME, x), FRAME, at=to_type_of(FRAME, x)[:5], **options), expected[:5]
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from scipy import sparse
 
 import gpusmooth as gs
 from gpusmooth._backend.arrays import to_host
+from gpusmooth._data.sparse import SparseColumns
 from gpusmooth._grid.band import MODES
-from gpusmooth._inputs.sparse import SparseColumns
 
 RNG = np.random.default_rng(0)
 X = RNG.random(120)

@@ -45,7 +45,7 @@ def to_host(array: Array) -> Array:
     return np.from_dlpack(array, device="cpu")
 
 
-def beside(values: Any, neighbour: Array) -> Array:
+def to_device_of(values: Any, neighbour: Array) -> Array:
     """Put values on the device of `neighbour`, from the host or from a view of that device."""
     if isinstance(neighbour, np.ndarray):
         return np.asarray(values)
@@ -57,8 +57,8 @@ def beside(values: Any, neighbour: Array) -> Array:
     return xp.asarray(values, device=compat.device(neighbour))
 
 
-def empty(shape: tuple[int, ...], like: Array) -> Array:
-    return namespace(like).empty(shape, dtype=like.dtype, device=compat.device(like))
+def empty(shape: tuple[int, ...], example: Array) -> Array:
+    return namespace(example).empty(shape, dtype=example.dtype, device=compat.device(example))
 
 
 def positions(count: int, neighbour: Array) -> Array:
@@ -78,7 +78,7 @@ def slices(total: int, step: int) -> list[slice]:
     return [slice(total * i // parts, total * (i + 1) // parts) for i in range(parts)]
 
 
-def pick(array: Array, index: Index) -> Array:
+def gather(array: Array, index: Index) -> Array:
     """Select along axis 1 of a (g, n, ...) array: by slice, runs, (r,) positions or (g, r) positions.
 
     For the last, an array with g = 1 serves every row of positions.
@@ -110,9 +110,9 @@ def argsort(array: Array) -> Array:
 
 
 def unsort(array: Array, order: Array) -> Array:
-    """Undo ``pick(array, order)`` for a (g, n) permutation."""
+    """Undo ``gather(array, order)`` for a (g, n) permutation."""
     if not (isinstance(array, np.ndarray) or is_cupy(array)):
-        return pick(array, argsort(order))
+        return gather(array, argsort(order))
     restored = namespace(array).empty_like(array)
     for_each_group = positions(len(order), array)[:, None]
     restored[for_each_group, order] = array
@@ -128,7 +128,7 @@ def nth_true(mask: Array, ranks: Array) -> Array:
     return xp.searchsorted(xp.cumulative_sum(xp.astype(mask, xp.int64)), ranks, side="right")
 
 
-def search(ordered: Array, values: Array, side: Any = "left") -> Array:
+def searchsorted(ordered: Array, values: Array, side: Any = "left") -> Array:
     """Find (g, m) values in (g, n) sorted rows."""
     xp = namespace(ordered)
     if xp is not np:

@@ -101,7 +101,7 @@ def on_card_of(name: str) -> Callable[[Callable[Arguments, Returned]], Callable[
     return decorate
 
 
-def native(array: Array) -> Array:
+def unwrap(array: Array) -> Array:
     """A torch or JAX array as a NumPy or CuPy array on the same memory, where that is possible."""
     if isinstance(array, np.ndarray) or not (compat.is_torch_array(array) or compat.is_jax_array(array)):
         return array

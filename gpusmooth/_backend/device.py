@@ -14,8 +14,8 @@ import numpy as np
 
 from .._config import LEAST_MEMORY, MIB, settings
 from .arrays import Array, is_cupy, namespace
-from .cuda import cupy_installed, free_memory, native, slowdown, why_no_gpu
-from .place import Place
+from .context import Context
+from .cuda import cupy_installed, free_memory, slowdown, unwrap, why_no_gpu
 from .progress import watched
 from .threads import thread_limit
 
@@ -168,12 +168,12 @@ def place_for(
     *,
     result_cells: int | None = None,
     float64: bool = True,
-) -> Iterator[Place]:
+) -> Iterator[Context]:
     """Choose where to smooth `y`, given rough times on one core and on an H100.
 
     The result has as many cells as y, or `result_cells`. `float64` is the precision of the arithmetic.
     """
-    y, memory = native(y), settings.get().memory
+    y, memory = unwrap(y), settings.get().memory
     xp, cells = namespace(y), math.prod(y.shape)
     moved = (8 if float64 else 4) * (cells + (cells if result_cells is None else result_cells))
     gpu, reason = _gpu_for(y, device, lambda: _faster_gpu(cpu_seconds, gpu_seconds, moved, float64))
@@ -183,14 +183,14 @@ def place_for(
         if gpu is not None:
             import array_api_compat.cupy as cupy
 
-            place = Place(cupy, gpu, memory or max(free_memory(gpu) // 2, LEAST_MEMORY))
+            context = Context(cupy, gpu, memory or max(free_memory(gpu) // 2, LEAST_MEMORY))
         elif stays and not compat.is_lazy_array(y) and _has_float64(y):
-            place = Place(xp, compat.device(y), memory or HOST_MEMORY)
+            context = Context(xp, compat.device(y), memory or HOST_MEMORY)
         else:
-            place = Place(np, "cpu", memory or HOST_MEMORY)
-        name = str(place.device) if gpu is None else f"cuda:{gpu.id}"
+            context = Context(np, "cpu", memory or HOST_MEMORY)
+        name = str(context.device) if gpu is None else f"cuda:{gpu.id}"
         if _only_asking.get():
             raise _Answer(name, reason)
-        log.info("running on %s with %s (%s)", name, place.xp.__name__.split(".")[-1], reason)
+        log.info("running on %s with %s (%s)", name, context.xp.__name__.split(".")[-1], reason)
         with watched():
-            yield place
+            yield context

@@ -10,7 +10,7 @@ import numpy as np
 from .._config import MIB
 from . import progress
 from .arrays import Array, contiguous, slices
-from .place import Place
+from .context import Context
 from .threads import Item, thread_limit
 
 # Enough blocks that the first upload and the last download, which nothing hides, are a small share.
@@ -21,13 +21,13 @@ PIECE = 8 * MIB
 MOST_COPIERS = 16
 
 
-def block_bytes(place: Place, total: int) -> int:
+def block_bytes(context: Context, total: int) -> int:
     """The size of a block's inputs and outputs together. Two blocks take at most half the memory."""
-    return min(max(total // BLOCKS, LEAST_BLOCK), place.memory // 4)
+    return min(max(total // BLOCKS, LEAST_BLOCK), context.memory // 4)
 
 
 def stream(
-    place: Place,
+    context: Context,
     blocks: Sequence[Item],
     sources: Callable[[Item], Sequence[Array]],
     compute: Callable[[Item, list[Array]], Sequence[tuple[Array, Array]]],
@@ -37,11 +37,11 @@ def stream(
     That runs on this thread and its current stream. It returns pairs of a device array and the
     host array to fill with it.
     """
-    xp = place.xp
+    xp = context.xp
     copiers = ThreadPoolExecutor(min(max(thread_limit(), 2), MOST_COPIERS))
 
     def start(pairs: Sequence[tuple[Array, Array]], upward: bool) -> list[Future[None]]:
-        copy = _staged_copy(place, upward)
+        copy = _staged_copy(context, upward)
         return [
             copiers.submit(copy, there[piece], here[piece])
             for there, here in pairs
@@ -53,7 +53,7 @@ def stream(
         for source in sources(block):
             order = _memory_order(source)
             here, dtype = source.transpose(order), getattr(xp, source.dtype.name)
-            pairs.append((xp.empty(here.shape, dtype=dtype, device=place.device), here))
+            pairs.append((xp.empty(here.shape, dtype=dtype, device=context.device), here))
             arrays.append(xp.permute_dims(pairs[-1][0], tuple(np.argsort(order).tolist())))
         return arrays, start(pairs, upward=True)
 
@@ -98,7 +98,7 @@ def _pieces(shape: tuple[int, ...], most: int) -> Iterator[tuple[Any, ...]]:
         yield from ((i, *rest) for i in range(shape[0]) for rest in _pieces(shape[1:], most))
 
 
-def _staged_copy(place: Place, upward: bool) -> Callable[[Array, Array], None]:
+def _staged_copy(context: Context, upward: bool) -> Callable[[Array, Array], None]:
     """Copies through pinned memory on streams of their own, which alone can overlap with kernels."""
     import cupy
     import cupyx
@@ -108,7 +108,7 @@ def _staged_copy(place: Place, upward: bool) -> Callable[[Array, Array], None]:
     queued.record()
 
     def copy(there: Array, here: Array) -> None:
-        with cupy.cuda.Device(place.device.id):
+        with cupy.cuda.Device(context.device.id):
             lane, pinned = cupy.cuda.Stream(non_blocking=True), cupyx.empty_pinned(here.shape, there.dtype)
             lane.wait_event(queued)
             if upward:

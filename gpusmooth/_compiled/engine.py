@@ -94,11 +94,11 @@ class CompiledEngine:
         rows = (self._x, _input(y[..., 0]), _input(weights), _input(prior))
         groups, targets = job.at[0].shape
         outputs = np.empty((groups, targets)), np.empty((groups, targets * job.two_outputs))
-        share = max(-(-targets // job.place.threads), TARGETS_PER_THREAD) if groups == 1 else targets
+        share = max(-(-targets // job.context.threads), TARGETS_PER_THREAD) if groups == 1 else targets
         parts = slices(targets, min(share, MOST_TARGETS * (16 if self._running else 1)))
 
         def fit_part(part: slice) -> Array:
-            group = min(part.stop - part.start, job.place.batch(4 * 8 * SCRATCH_WIDTH, math.inf))
+            group = min(part.stop - part.start, job.context.batch(4 * 8 * SCRATCH_WIDTH, math.inf))
             scratch, finished = (
                 np.empty((group if self._running else 0, SCRATCH_WIDTH)),
                 np.empty(groups, bool),
@@ -116,7 +116,7 @@ class CompiledEngine:
             runs = digest(x[None], y[None], w[None])[0]
             fit_covered = loops(variant._replace(weighted=True))["fit_covered"]  # stand-ins have weights
             arguments = (*sizes, at, *(output[feature] for output in outputs))
-            job.place.map(
+            job.context.map(
                 lambda part: fit_covered(
                     x, y, w, prior, runs, np.empty((3, COVER_ROOM)), *arguments, part.start, part.stop
                 ),
@@ -124,6 +124,6 @@ class CompiledEngine:
                 0.5 / groups,
             )
 
-        for feature in np.flatnonzero(~np.all(job.place.map(fit_part, parts, 0.5), axis=0)).tolist():
+        for feature in np.flatnonzero(~np.all(job.context.map(fit_part, parts, 0.5), axis=0)).tolist():
             finish(feature)
         return job.fit_of(*outputs)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import Array, beside, contiguous, empty, namespace
+from .._backend.arrays import Array, contiguous, empty, namespace, to_device_of
 from .._core.kernels import KERNELS
 from . import cover, kernels, middles, target, window
 from .specialise import Variant, specialise
@@ -39,7 +39,7 @@ def launch(kernel: Callable[..., Any], variant: Variant, blocks: int, threads: i
     for array, (name, kind) in zip(arrays, kernel.__annotations__.items(), strict=False):
         if kind is not kernels.Output:
             repeated = array.ndim == 2 and array.strides[0] == 0
-            array = beside(array[:1] if repeated else array, arrays[-1])
+            array = to_device_of(array[:1] if repeated else array, arrays[-1])
             array = contiguous(xp.astype(array, kind.__metadata__[0], copy=False))
         elif not array.flags.c_contiguous:
             raise ValueError(f"{name} must be contiguous")

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
-from .._backend.arrays import ALL, Array, beside, empty, matmul_into, pick, to_host
+from .._backend.arrays import ALL, Array, empty, gather, matmul_into, to_device_of, to_host
 from .._core.digest import digest
 from .._core.engine import Fit, Job
 from .._core.line import line_tiles, line_windows
@@ -29,7 +29,9 @@ class GpuEngine:
     def __init__(self, job: Job) -> None:
         self._job = job
         sample, method, (x,) = job.sample, job.method, job.sample.x
-        self._sizes = [beside(size, x) for size in (sample.count, sample.neighbors, sample.widths(method))]
+        self._sizes = [
+            to_device_of(size, x) for size in (sample.count, sample.neighbors, sample.widths(method))
+        ]
         window = job.share * x.shape[1]
         self._digests = window > WIDE and window * job.at[0].size > MANY_PAIRS and job.diagnostic != "squares"
 
@@ -38,7 +40,7 @@ class GpuEngine:
         (x,), (at,) = job.sample.x, job.at
         # Stand-ins have weights.
         weighted = self._digests or prior is not None or robust is not None
-        weights = prior = job.place.xp.ones_like(x[:1, :]) if prior is None else prior
+        weights = prior = job.context.xp.ones_like(x[:1, :]) if prior is None else prior
         if robust is not None:
             weights = robust[..., 0] if job.sample.weights is None else prior * robust[..., 0]
         runs = digest(x, y[..., 0], weights) if self._digests else empty((0, 0, 0, 0), x)
@@ -68,7 +70,10 @@ class OperatorEngine:
         sample = replace(job.sample, x=(x,))
         windows = line_windows(sample, at, job.method, at is x)
         size = TileSize(
-            job.place.batch(4 * 8, math.inf), LAUNCH_COST / (WEIGHT_COST + job.columns), DEVICE_TARGETS, False
+            job.context.batch(4 * 8, math.inf),
+            LAUNCH_COST / (WEIGHT_COST + job.columns),
+            DEVICE_TARGETS,
+            False,
         )
         return stack(line_tiles(sample, at, windows, size), x.shape[1], size.pairs, LAUNCH_COST / WEIGHT_COST)
 
@@ -85,5 +90,5 @@ class OperatorEngine:
             arrays = (*geometry, targets, tile.rows.starts, operators)
             launch(kernels.write_operators, variant, -(-targets.size // kernels.WARP), kernels.WARP, *arrays)
             for part, within in tile.parts():
-                matmul_into(values, (ALL, part.targets, ALL), operators.mT[within], pick(y, part.rows))
+                matmul_into(values, (ALL, part.targets, ALL), operators.mT[within], gather(y, part.rows))
         return Fit(values)

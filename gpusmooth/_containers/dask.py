@@ -19,9 +19,9 @@ from .._backend.arrays import Array, namespace
 from .._backend.cuda import own_card
 from .._backend.sharing import on_one_core
 from .._config import Settings, settings
-from .._inputs.arrays import is_single_precision, like
-from .._inputs.kinds import is_dask, is_sparse
-from .._inputs.table import Table
+from .._data.arrays import is_single_precision, to_type_of
+from .._data.kinds import is_dask, is_sparse
+from .._data.table import Table
 
 # Each chunk works out its windows anew, which costs as much as smoothing about a thousand features.
 FEWEST_FEATURES = 2048
@@ -45,7 +45,7 @@ def _meta(y: Any) -> Array:
     example = y._meta.data if is_sparse(y._meta) else y._meta
     dtype = np.float32 if is_single_precision(y) else np.float64
     empty = namespace(example).empty((0,) * y.ndim, dtype=dtype)
-    return like(empty, example) if np.ma.isMaskedArray(example) else empty
+    return to_type_of(empty, example) if np.ma.isMaskedArray(example) else empty
 
 
 def _rechunked(array: Any, chunks: Any, **options: Any) -> Any:

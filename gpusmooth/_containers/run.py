@@ -5,8 +5,8 @@ from typing import Any
 
 from .._backend.arrays import Array
 from .._core.method import Method
-from .._inputs.kinds import is_dask, is_sparse
-from .._inputs.table import Table
+from .._data.kinds import is_dask, is_sparse
+from .._data.table import Table
 from .._scatter.run import smooth_table
 from .slabs import by_slabs
 from .sparse_product import is_product, smooth_by_product

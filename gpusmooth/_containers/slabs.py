@@ -8,7 +8,7 @@ import numpy as np
 from .._backend.arrays import ALL, Array, empty, slices
 from .._backend.device import HOST_MEMORY
 from .._config import settings
-from .._inputs.sparse import compressed, positions_beside
+from .._data.sparse import compressed, positions_beside
 
 
 def by_slabs(smooth: Callable[[Array], Array], matrix: Any, radii: dict[int, int], wrap: bool) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import Array, pick, slices
+from .._backend.arrays import Array, gather, slices
 from .._backend.device import place_for
 from .._core.engine import Job
 from .._core.method import Method
@@ -14,9 +14,9 @@ from .._core.operators import operator_rows
 from .._core.smoother import Block, Smoother
 from .._core.tile import Tile
 from .._core.tiled import TiledEngine
-from .._inputs.columns import Result
-from .._inputs.sparse import SparseColumns, stored_bytes
-from .._inputs.table import Table
+from .._data.columns import Result
+from .._data.sparse import SparseColumns, stored_bytes
+from .._data.table import Table
 from .._scatter.apart import smooth_apart
 from .._scatter.choose import Work
 from .._scatter.layout import Layout
@@ -56,11 +56,11 @@ def smooth_by_product(table: Table, method: Method, span: Array, share: float, d
     assert isinstance(table.y, SparseColumns)
     matrix, work = table.y.matrix, Work(method, table.y.rows, table.targets, share)
     # A GPU would be sent dense blocks, so it is used only if it is asked for.
-    with place_for(table.y.array, device, 0.0, math.inf) as place:
-        if not place.on_host:
+    with place_for(table.y.array, device, 0.0, math.inf) as context:
+        if not context.on_host:
             return smooth_table(table, method, span, share, device)
-        result = Result(table.y, table.axis, table.targets, table.single, place)
-        layout = Layout(table, method, span, place, result)
+        result = Result(table.y, table.axis, table.targets, table.single, context)
+        layout = Layout(table, method, span, context, result)
         # A gap spoils the product for its own feature only, which is then fitted again by itself.
         gapped = np.arange(table.y.count)
         if layout.usable_count:
@@ -79,13 +79,15 @@ def _features_with_gaps(matrix: Any) -> Array:
 
 def _multiply(layout: Layout, work: Work, matrix: Any) -> None:
     features, first = matrix.shape[1], slice(0, 1)
-    place = layout.place.for_work(1e-9 * SPARSE_PAIR * matrix.nnz * (1 + work.targets * min(work.share, 1)))
+    context = layout.context.for_work(
+        1e-9 * SPARSE_PAIR * matrix.nnz * (1 + work.targets * min(work.share, 1))
+    )
     rows, targets = layout.points(first)
     count = np.array([layout.usable_count])
     sample, kept = layout.sample(rows, rows.points[0], layout.shared_weights(rows), count, first)
     order = np.arange(matrix.shape[0])[None] if rows.order is None else rows.order
-    order = order if kept is None else pick(order, kept)
-    job = Job(sample, targets.points, layout.method, place, features)
+    order = order if kept is None else gather(order, kept)
+    job = Job(sample, targets.points, layout.method, context, features)
     smoother = Smoother(job, partial(_SparseEngine, matrix, order[0]))
 
     def smooth_block(block: slice) -> None:
@@ -94,11 +96,11 @@ def _multiply(layout: Layout, work: Work, matrix: Any) -> None:
 
     # Half the memory is for sums. CSR rows are gathered in place, but a block of columns is a copy.
     sums_bytes = 2 * 3 * 8 * work.targets
-    if matrix.format == "csr" and features * sums_bytes <= place.memory:
+    if matrix.format == "csr" and features * sums_bytes <= context.memory:
         smooth_block(slice(0, features))
     else:
-        width = place.batch(sums_bytes + 6 * stored_bytes(matrix) / features, math.inf)
-        place.map(smooth_block, slices(features, width))
+        width = context.batch(sums_bytes + 6 * stored_bytes(matrix) / features, math.inf)
+        context.map(smooth_block, slices(features, width))
 
 
 class _SparseEngine(TiledEngine):
@@ -113,7 +115,7 @@ class _SparseEngine(TiledEngine):
         matrix = (matrix if y.shape[2] == matrix.shape[1] else matrix[:, first : first + y.shape[2]]).tocsr()
         outputs = np.zeros((1 + job.slopes, 1, self._at[0].shape[1], matrix.shape[1]))
         stored = np.diff(matrix.indptr)
-        most = job.place.batch(8 * 24, STORED_PER_FEATURE * max(matrix.shape[1], 2**12))
+        most = job.context.batch(8 * 24, STORED_PER_FEATURE * max(matrix.shape[1], 2**12))
 
         def build(tile: Tile) -> list[Array]:
             return operator_rows(self._weigh(tile), job.method.degree, job.slopes)
@@ -143,5 +145,5 @@ class _SparseEngine(TiledEngine):
         if run.nnz * len(sums) * SPARSE_PAIR < cells * (DENSE_CELL + len(sums) * DENSE_PAIR):
             sums += operator @ run
             return
-        for part in slices(run.shape[0], self._job.place.batch(8 * 8 * run.shape[1], 256)):
+        for part in slices(run.shape[0], self._job.context.batch(8 * 8 * run.shape[1], 256)):
             sums += operator[:, part] @ run[part].astype(np.float64, copy=False).toarray()

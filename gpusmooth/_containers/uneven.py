@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._backend.arrays import Array, namespace
-from .._inputs.arrays import is_single_precision, loaded
-from .._inputs.kinds import is_dask
+from .._data.arrays import is_single_precision, loaded
+from .._data.kinds import is_dask
 
 # Steps that agree this well, relatively, are even: the result then moves by less than its own rounding.
 EVEN = 1e-10

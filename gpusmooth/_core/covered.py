@@ -46,7 +46,7 @@ class CoveredEngine:
         for f, count in enumerate(sample.count.tolist()):
             rows = np.stack([array[f, :count] for array in (sample.x[0], y[..., 0], weights)])
             fit_tile = partial(self._fit_tile, f, rows, digest(*rows[:, None])[0], outputs)
-            job.place.map(fit_tile, slices(outputs.shape[2], TARGETS_PER_TILE), 1 / len(y))
+            job.context.map(fit_tile, slices(outputs.shape[2], TARGETS_PER_TILE), 1 / len(y))
         if robust is not None:
             # Stand-ins know only the product of the weights, and an emptied window needs the prior ones.
             refit(TiledEngine, job, y, robust, outputs, np.isnan(outputs[0]))
@@ -56,7 +56,7 @@ class CoveredEngine:
         method, at = self._job.method, self._job.at[0][feature, targets]
         windows = Windows(*(field[feature, targets, None] for field in self._windows))
         x, y, weights = _cover(rows, runs, at, windows, not method.kernel.compact)
-        if len(at) > 1 and len(at) * len(x) > self._job.place.batch(8 * 8 * 16, PAIRS_IN_CACHE):
+        if len(at) > 1 and len(at) * len(x) > self._job.context.batch(8 * 8 * 16, PAIRS_IN_CACHE):
             middle = (targets.start + targets.stop) // 2
             for half in (slice(targets.start, middle), slice(middle, targets.stop)):
                 self._fit_tile(feature, rows, runs, outputs, half)

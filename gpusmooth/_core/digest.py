@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import Array, beside, dot, namespace, slices
+from .._backend.arrays import Array, dot, namespace, slices, to_device_of
 from .solve import PIVOT_SHARE, Factors, pairs
 
 LEAF = 64
@@ -50,7 +50,7 @@ def digest(x: Array, y: Array, w: Array) -> Array:
     xp, (groups, rows) = namespace(y), y.shape
     counts = run_counts(rows)
     entries, first = xp.zeros((groups, sum(counts), 4, STAND_INS)), 0
-    points, to_points = beside(POINTS, y), beside(_TO_POINTS, y)
+    points, to_points = to_device_of(POINTS, y), to_device_of(_TO_POINTS, y)
     for level, count in enumerate(counts):
         runs, size = entries[:, first : first + count], LEAF << level
         low, high = x[:, : count * size : size, None], x[:, size - 1 :: size, None]
@@ -76,7 +76,7 @@ def digest(x: Array, y: Array, w: Array) -> Array:
         first += count
 
     weights, products = entries[..., WEIGHTS, :], entries[..., VALUES, :]
-    moments = xp.moveaxis(weights @ beside(np.vander(POINTS, 5, increasing=True), y), -1, 0)
+    moments = xp.moveaxis(weights @ to_device_of(np.vander(POINTS, 5, increasing=True), y), -1, 0)
     least = xp.min(xp.stack(Factors([moments[i + j] for i, j in pairs(3)], 3).pivots), axis=0)
     entries[..., SUMMARY, FILLED] = (
         (least > PIVOT_SHARE * moments[0]) | (entries[..., SUMMARY, RADIUS] == 0) | (moments[0] == 0)

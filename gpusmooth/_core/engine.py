@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from .._backend.arrays import Array
-from .._backend.place import Place
+from .._backend.context import Context
 from .method import Method
 from .sample import Points, Sample
 
@@ -21,7 +21,7 @@ class Job:
     sample: Sample
     at: Points  # (g, m) each, finite, and sorted if there is one predictor
     method: Method
-    place: Place
+    context: Context
     columns: int = 1  # how many columns of y will pass through, over all calls
     passes: int = 1  # how often each of them will
     slopes: bool = False

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, Runs, namespace, pick, positions, search, slices, to_host
+from .._backend.arrays import ALL, Array, Runs, gather, namespace, positions, searchsorted, slices, to_host
 from .kernels import window_shapes
 from .method import Method
 from .sample import Sample
@@ -22,9 +22,9 @@ def line_windows(sample: Sample, at: Array, method: Method, at_rows: bool = Fals
     if at_rows:
         nearest = xp.zeros_like(at)
     else:
-        above = xp.minimum(search(x, at), x.shape[1] - 1)
+        above = xp.minimum(searchsorted(x, at), x.shape[1] - 1)
         below = xp.maximum(above - 1, 0)
-        nearest = xp.minimum(xp.abs(pick(x, above) - at), xp.abs(pick(x, below) - at))
+        nearest = xp.minimum(xp.abs(gather(x, above) - at), xp.abs(gather(x, below) - at))
     return Windows(nearest, *window_shapes(method.kernel, method.adaptive, h, nearest, xp.abs(at)))
 
 
@@ -36,10 +36,10 @@ def _neighbor_distance(sample: Sample, at: Array) -> Array:
         midpoints = 0.5 * x[:, : rows - q] + 0.5 * x[:, q:]
     else:
         beyond = positions(rows, x)[None, :] + q
-        midpoints = 0.5 * x + 0.5 * pick(x, xp.minimum(beyond, rows - 1))
+        midpoints = 0.5 * x + 0.5 * gather(x, xp.minimum(beyond, rows - 1))
         midpoints = xp.where(beyond < sample.column(sample.count), midpoints, xp.inf)
-    start = search(midpoints, at)
-    return xp.maximum(at - pick(x, start), pick(x, start + (q - 1)) - at)
+    start = searchsorted(midpoints, at)
+    return xp.maximum(at - gather(x, start), gather(x, start + (q - 1)) - at)
 
 
 def line_tiles(sample: Sample, at: Array, windows: Windows, size: TileSize) -> list[Tile]:
@@ -68,10 +68,10 @@ def _banded(sample: Sample, at: Array, windows: Windows, size: TileSize, step: i
     padded = xp.minimum(positions(count * step, x), targets - 1)
     # The margin keeps rounding from cutting off a row that the weights would include.
     reach = windows.reach * (1 + 1e-9)
-    low = xp.min(xp.reshape(pick(at - reach, padded), (groups, count, step)), axis=2)
-    high = xp.max(xp.reshape(pick(at + reach, padded), (groups, count, step)), axis=2)
-    first = search(x, low)
-    last = xp.minimum(search(x, high, "right"), sample.column(sample.count))
+    low = xp.min(xp.reshape(gather(at - reach, padded), (groups, count, step)), axis=2)
+    high = xp.max(xp.reshape(gather(at + reach, padded), (groups, count, step)), axis=2)
+    first = searchsorted(x, low)
+    last = xp.minimum(searchsorted(x, high, "right"), sample.column(sample.count))
     starts, widths = to_host(xp.stack([first[0, :], xp.max(last - first, axis=0)]))
     fitting = max(size.pairs // (groups * max(int(np.median(widths)), 1)), 1)
     if size.on_host and 2 * fitting <= step:

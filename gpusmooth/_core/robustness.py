@@ -3,7 +3,7 @@
 import array_api_extra as xpx
 import numpy as np
 
-from .._backend.arrays import Array, Namespace, beside, dot, namespace, pick
+from .._backend.arrays import Array, Namespace, dot, gather, namespace, to_device_of
 from .._backend.cuda import compiles, elementwise
 from .sample import Sample
 
@@ -62,7 +62,7 @@ def median(sample: Sample, size: Array) -> Array:
         return xp.reshape(medians(xp.reshape(size.mT, (-1, rows)), sample.count), (groups, 1, columns))
     if sample.real is not None:
         padded = xp.where(sample.real, size[..., 0], xp.inf)
-        return padded_median(padded, beside(sample.count[:, None], size))[..., None]
+        return padded_median(padded, to_device_of(sample.count[:, None], size))[..., None]
     # Flattening makes each feature contiguous, which selection needs to be fast.
     by_feature = xp.reshape(xp.reshape(size.mT, (-1,)), (groups, columns, rows))
     parted = xpx.partition(by_feature, rows // 2, axis=-1, xp=xp)
@@ -75,7 +75,7 @@ def padded_median(size: Array, count: Array) -> Array:
     """The (g, 1) medians of the (g, 1) `count` smallest of (g, n) sizes."""
     xp = namespace(size)
     ordered = xp.sort(size, axis=1, stable=False)
-    middle = pick(ordered, xp.concat([xp.maximum(count - 1, 0), count], axis=1) // 2)
+    middle = gather(ordered, xp.concat([xp.maximum(count - 1, 0), count], axis=1) // 2)
     return 0.5 * (middle[:, :1] + middle[:, 1:])
 
 

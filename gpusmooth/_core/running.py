@@ -53,7 +53,7 @@ class RunningEngine:
         self._job = job
         self._table = taylor_table(job.method.kernel)
         self._windows = line_windows(job.sample, job.at[0], job.method, job.at is job.sample.x)
-        most = job.place.batch(8 * 80, 2**16)
+        most = job.context.batch(8 * 80, 2**16)
         self._groups = []
         for feature, (at, reach) in enumerate(zip(job.at[0], self._windows.reach, strict=True)):
             first = 0
@@ -73,7 +73,7 @@ class RunningEngine:
         def fit_group(group: tuple[int, slice]) -> None:
             outputs[(slice(None), *group)], sound[group] = self._fit_group(group, y[..., 0], weights)
 
-        job.place.map(fit_group, self._groups)
+        job.context.map(fit_group, self._groups)
         # Windows whose weight sits at their rim cancel badly. A few are summed directly, and many covered.
         direct_pairs = np.count_nonzero(~sound) * max(job.share * y.shape[1] - COVERED_ROWS, 0)
         exact: Exact = CoveredEngine if direct_pairs > DIGEST_COST * y.size else TiledEngine

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, beside, namespace, nth_true, pick, positions, to_host
+from .._backend.arrays import ALL, Array, gather, namespace, nth_true, positions, to_device_of, to_host
 from .method import Method
 
 Points: TypeAlias = tuple[Array, ...]  # one (g, n) array per predictor
@@ -29,11 +29,11 @@ class Sample:
 
     def column(self, values: Array) -> Any:
         """Make (g,) host values broadcast against (g, n) arrays."""
-        return values.item() if values.size == 1 else beside(values[:, None], self.x[0])
+        return values.item() if values.size == 1 else to_device_of(values[:, None], self.x[0])
 
     def row(self, array: Array, index: Array) -> Array:
         """Take one row per geometry, by (g,) host positions, from a (g, n, ...) array."""
-        return pick(array, beside(index[:, None], array))
+        return gather(array, to_device_of(index[:, None], array))
 
     def stretch(self, method: Method) -> Array:
         """The (g,) factor from the q-th distance, or the method's bandwidth, to the kernel's unit."""
@@ -85,16 +85,16 @@ def compact(
     """Move each geometry's present rows to the front. Also return where they came from."""
     xp = namespace(present)
     rows, width = present.shape[1], max(int(count.max()), 1)
-    rank, counts = positions(width, present), beside(count[:, None], present)
+    rank, counts = positions(width, present), to_device_of(count[:, None], present)
     # A feature without data keeps one row of weight 0, at a finite place, and so gives 0/0.
     present = present if count.all() else present | ((counts == 0) & (positions(rows, present) == 0))
     kept = np.maximum(count, 1)
     ends = np.cumsum(kept)[:, None]
-    places = xp.minimum(beside(ends - kept[:, None], present) + rank, beside(ends - 1, present))
+    places = xp.minimum(to_device_of(ends - kept[:, None], present) + rank, to_device_of(ends - 1, present))
     order = xp.reshape(nth_true(xp.reshape(present, (-1,)), xp.reshape(places, (-1,))), places.shape)
     order -= rows * positions(len(count), present)[:, None]
-    x = tuple(pick(axis, order) for axis in x)
-    weights = None if weights is None else pick(weights, order)
+    x = tuple(gather(axis, order) for axis in x)
+    weights = None if weights is None else gather(weights, order)
     if count.min() == width:
         return full_sample(x, weights, span, method), order
     real = rank < counts

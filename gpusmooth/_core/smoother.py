@@ -37,7 +37,7 @@ class Block(NamedTuple):
 
 def prepared(job: Job) -> tuple[Job, Array | None]:
     """The job as engines take it and, if its targets were moved into the data's range, which (g, m, 1)."""
-    sample, at, method, xp = job.sample, job.at, job.method, job.place.xp
+    sample, at, method, xp = job.sample, job.at, job.method, job.context.xp
     outside = None
     if method.extrapolate != "polynomial" and at is not sample.x:
         bounds = [sample.bounds(predictor) for predictor in range(len(at))]
@@ -54,7 +54,7 @@ def prepared(job: Job) -> tuple[Job, Array | None]:
 def within_range(values: Array, outside: Array | None, job: Job) -> Array:
     """NaN at the targets that `prepared` moved, if the method asks for that."""
     hides = outside is not None and job.method.extrapolate == "nan"
-    return job.place.xp.where(outside, job.place.xp.nan, values) if hides else values
+    return job.context.xp.where(outside, job.context.xp.nan, values) if hides else values
 
 
 def either(*doubts: Array | None) -> Array | None:

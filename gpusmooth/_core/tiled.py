@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, beside, empty, matmul_into, pick, slices, to_host, unsort
+from .._backend.arrays import ALL, Array, empty, gather, matmul_into, slices, to_device_of, to_host, unsort
 from .engine import Fit, Job
 from .kernels import kernel_weights
 from .line import line_tiles, line_windows
@@ -35,19 +35,21 @@ class TiledEngine:
     def __init__(self, job: Job) -> None:
         self._job, self.diagnoses = job, job.diagnostic == "leverage"
         self._at, self._order = job.at, None
-        sample, method, place = job.sample, job.method, job.place
+        sample, method, context = job.sample, job.method, job.context
         (groups, rows), targets = sample.x[0].shape, job.at[0].shape[1]
 
-        stacks = not place.on_host and method.predictors == groups == 1 and job.columns > 1
-        overhead: float = HOST_OVERHEAD if place.on_host else STACKED_OVERHEAD if stacks else DEVICE_OVERHEAD
+        stacks = not context.on_host and method.predictors == groups == 1 and job.columns > 1
+        overhead: float = (
+            HOST_OVERHEAD if context.on_host else STACKED_OVERHEAD if stacks else DEVICE_OVERHEAD
+        )
         overhead = overhead if job.weigher is None else COMPILED_OVERHEAD
-        overhead /= 1 + job.columns * job.passes / (HOST_COLUMNS if place.on_host else DEVICE_COLUMNS)
+        overhead /= 1 + job.columns * job.passes / (HOST_COLUMNS if context.on_host else DEVICE_COLUMNS)
         matrices = len(pairs(method.terms)) if job.own_weights else 0
         # A quarter of the memory each for one tile's temporaries and for what is kept of all tiles.
         bytes_per_pair = 4 * 8 * (6 + 3 * method.predictors + 3 * method.terms + 2 * matrices)
         in_cache = PAIRS_IN_CACHE * max(1, job.columns / 16)
-        fewest = FEWEST_TARGETS[job.own_weights] if place.on_host else DEVICE_TARGETS
-        self._size = TileSize(place.batch(bytes_per_pair, in_cache), overhead, fewest, place.on_host)
+        fewest = FEWEST_TARGETS[job.own_weights] if context.on_host else DEVICE_TARGETS
+        self._size = TileSize(context.batch(bytes_per_pair, in_cache), overhead, fewest, context.on_host)
         self._kept: dict[tuple[str, int], Any] = {}
         self._building: dict[tuple[str, int], Lock] = {}
 
@@ -61,15 +63,15 @@ class TiledEngine:
         elif groups == 1 and rows * targets > overhead:
             x, at = (np.concatenate([to_host(axis) for axis in points]) for points in (sample.x, job.at))
             order = spatial_order(at)
-            self._order = beside(order[None, :], job.at[0])
-            self._at = tuple(pick(axis, self._order) for axis in job.at)
+            self._order = to_device_of(order[None, :], job.at[0])
+            self._at = tuple(gather(axis, self._order) for axis in job.at)
             # Planned anew for each pass: all the tiles' lists of rows together may not fit in memory.
             self._plan = lambda: space_tiles(sample, x, at[:, order], method, self._size)
         else:
             self._plan = [
                 Tile(part, ALL) for part in slices(targets, self._size.pairs // (groups * rows))
             ].__iter__
-        self._room = job.room * place.memory / (place.threads if job.columns == 1 else 1)
+        self._room = job.room * context.memory / (context.threads if job.columns == 1 else 1)
 
     def fit(self, y: Array, prior: Array | None, robust: Array | None) -> Fit:
         doubtful = None
@@ -86,13 +88,13 @@ class TiledEngine:
     def _each_tile(self, work: Callable[[Tile], None]) -> None:
         def on_device(tile: Tile) -> None:
             if isinstance(tile.rows, np.ndarray):
-                tile = Tile(tile.targets, beside(tile.rows, self._at[0]))
+                tile = Tile(tile.targets, to_device_of(tile.rows, self._at[0]))
             work(tile)
 
         tiles = self._plan()
         while some := list(islice(tiles, TILES_AT_ONCE)):
             targets = sum(tile.targets.stop - tile.targets.start for tile in some)
-            self._job.place.map(on_device, some, targets / self._at[0].shape[1])
+            self._job.context.map(on_device, some, targets / self._at[0].shape[1])
 
     def _remembered(self, kind: str, tile: Tile, make: Callable[[Tile], Any], matrices: int) -> Any:
         """Keep what later passes or columns will need again, while there is room."""
@@ -110,23 +112,23 @@ class TiledEngine:
         return self._kept[key]
 
     def _weigh(self, tile: Tile) -> Weighted:
-        sample, method, xp = self._job.sample, self._job.method, self._job.place.xp
+        sample, method, xp = self._job.sample, self._job.method, self._job.context.xp
         targets, rows = tile.targets, tile.rows
         if tile.stacked:
             indexes = tile.target_index(), rows.starts[:, None] + np.arange(rows.width)
-            targets, rows = (beside(index, sample.x[0]) for index in indexes)
-        x = tuple(pick(axis, rows) for axis in sample.x)
-        at = tuple(pick(axis, targets) for axis in self._at)
+            targets, rows = (to_device_of(index, sample.x[0]) for index in indexes)
+        x = tuple(gather(axis, rows) for axis in sample.x)
+        at = tuple(gather(axis, targets) for axis in self._at)
         if method.predictors == 1:
             (distance,) = offsets(x, at)
             distance = np.abs(distance, out=distance) if xp is np else xp.abs(distance)
-            windows = Windows(*(pick(field, targets) for field in self._windows))
+            windows = Windows(*(gather(field, targets) for field in self._windows))
             weights = kernel_weights(method.kernel, distance, *(field[..., None] for field in windows[:3]))
         else:
-            real = None if sample.real is None else pick(sample.real, rows)
+            real = None if sample.real is None else gather(sample.real, rows)
             weights, windows = (self._job.weigher or space_weights)(sample, x, at, real, method)
         return Weighted(
-            weights, x, at, windows, None if sample.weights is None else pick(sample.weights, rows)
+            weights, x, at, windows, None if sample.weights is None else gather(sample.weights, rows)
         )
 
     def _by_operators(self, y: Array, robust: Array | None) -> list[Array]:
@@ -134,7 +136,7 @@ class TiledEngine:
 
         Return the values, then the slopes and the leverages if they are wanted.
         """
-        job, xp, shape = self._job, self._job.place.xp, (y.shape[0], self._at[0].shape[1])
+        job, xp, shape = self._job, self._job.context.xp, (y.shape[0], self._at[0].shape[1])
         outputs = [empty((*shape, y.shape[2]), y) for _ in range(1 + job.slopes)]
         leverages = [empty((*shape, 1), y)] if self.diagnoses else []
 
@@ -145,7 +147,7 @@ class TiledEngine:
         def multiply(tile: Tile) -> None:
             operators = self._remembered("operators", tile, build, len(outputs))
             for part, within in tile.parts():
-                band = pick(y, part.rows)
+                band = gather(y, part.rows)
                 for output, operator in zip(outputs, operators, strict=False):
                     matmul_into(output, (ALL, part.targets, ALL), operator[within], band)
                 for output in leverages:
@@ -154,8 +156,8 @@ class TiledEngine:
         def fit_one_column(tile: Tile) -> None:
             weighted = self._remembered("weights", tile, self._weigh, 1)
             if robust is not None:
-                weighted = weighted._replace(robust=pick(robust, tile.rows))
-            band = xp.astype(pick(y, tile.rows), xp.float64, copy=False)
+                weighted = weighted._replace(robust=gather(robust, tile.rows))
+            band = xp.astype(gather(y, tile.rows), xp.float64, copy=False)
             fits = operator_rows(weighted, job.method.degree, job.slopes, band, self.diagnoses)
             for output, fit in zip(outputs + leverages, fits, strict=True):
                 output[:, tile.targets, :] = xp.astype(fit, y.dtype, copy=False)
@@ -178,8 +180,8 @@ class TiledEngine:
             every_matrix, readouts = self._remembered("moments", tile, build, entries)
             for part, (group, some, band) in tile.parts():
                 matrices, index = every_matrix[:, group.start or 0, some, band], (ALL, part.targets, ALL)
-                matmul_into(gram, index, matrices, pick(weights, part.rows))
-                matmul_into(right, index, matrices[:terms, ...], pick(weighted_y, part.rows))
+                matmul_into(gram, index, matrices, gather(weights, part.rows))
+                matmul_into(right, index, matrices[:terms, ...], gather(weighted_y, part.rows))
                 factors[(ALL, *index)] = readouts[:, :, group.start or 0, some, None]
 
         self._each_tile(accumulate)

@@ -11,11 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, argsort, beside, differences, namespace, pick, positions, search, unsort
+from .._backend.arrays import (
+    Array,
+    argsort,
+    differences,
+    gather,
+    namespace,
+    positions,
+    searchsorted,
+    to_device_of,
+    unsort,
+)
 from .._core.kernels import KERNELS, ROUNDING, kernel_weights, window_shapes
 from .._core.method import Method
 from .._core.robustness import ARITHMETIC_SHARE, bisquare_weights, near_range, padded_median
-from .._inputs.arrays import as_floats
+from .._data.arrays import as_floats
 
 LINE = Method(KERNELS["tricube"], degree=1, predictors=1)
 # Knots at span 1, and at most. A table with no more rows than that has a knot at every row.
@@ -85,8 +95,8 @@ class Lowess:
         place *= (rows - 1) / (place[:, -1:] + NEGLIGIBLE)
         place += as_floats(positions(rows, x))
         # The nudge keeps rounding from choosing between two rows that are equally near.
-        steps = 2 * place[:, -1:] * beside(np.linspace(0, 1, count), x) + 0.01
-        return _along(x, search(place[:, :-1] + place[:, 1:], steps))
+        steps = 2 * place[:, -1:] * to_device_of(np.linspace(0, 1, count), x) + 0.01
+        return _along(x, searchsorted(place[:, :-1] + place[:, 1:], steps))
 
     def _bandwidths(self, cells: "_Cells", prior: Array) -> Array:
         """The least distance from each knot that takes in its share of the weight."""
@@ -98,10 +108,10 @@ class Lowess:
         else:
             share = self.span * total
         # A window that starts at a row ends at `last`, and suits the knots up to its midpoint.
-        last = search(running[:, 1:], running[:, :-1] + (share - NEGLIGIBLE * total))
+        last = searchsorted(running[:, 1:], running[:, :-1] + (share - NEGLIGIBLE * total))
         end = xp.where(last < rows, _along(x, xp.minimum(last, rows - 1)), xp.inf)
         midpoints = 0.5 * (x + end)
-        start = search(midpoints, xp.broadcast_to(knots, (midpoints.shape[0], knots.shape[1])))
+        start = searchsorted(midpoints, xp.broadcast_to(knots, (midpoints.shape[0], knots.shape[1])))
         before, after = (
             xp.maximum(knots - _along(x, first), _along(end, first) - knots)
             for first in (xp.maximum(start - 1, 0), xp.minimum(start, rows - 1))
@@ -115,8 +125,8 @@ class Lowess:
             return padded_median(size if present is None else xp.where(present, size, xp.inf), count)
         order = argsort(size)
         running = xp.cumulative_sum(_along(prior, order), axis=1)
-        halves = running[:, -1:] * beside(np.array([0.5 - NEGLIGIBLE, 0.5 + NEGLIGIBLE]), size)
-        return xp.mean(_along(size, _along(order, search(running, halves))), axis=1, keepdims=True)
+        halves = running[:, -1:] * to_device_of(np.array([0.5 - NEGLIGIBLE, 0.5 + NEGLIGIBLE]), size)
+        return xp.mean(_along(size, _along(order, searchsorted(running, halves))), axis=1, keepdims=True)
 
 
 class _Kernel(NamedTuple):
@@ -132,10 +142,10 @@ class _Cells:
         self.x, self.knots, self._blur = x, knots, blur
         # Cutting just below each knot keeps together the rows that only rounding sets apart from it.
         cuts = knots - blur
-        self._edges = xp.concat([search(x, cuts), beside(np.full((groups, 1), rows), x)], axis=1)
+        self._edges = xp.concat([searchsorted(x, cuts), to_device_of(np.full((groups, 1), rows), x)], axis=1)
         self._filled = as_floats(self._edges[:, 1:] > self._edges[:, :-1])
-        self._cell = search(cuts, x, "right") - 1
-        self._offset = x - pick(knots, self._cell)
+        self._cell = searchsorted(cuts, x, "right") - 1
+        self._offset = x - gather(knots, self._cell)
 
     def sums(self, values: Array) -> Array:
         if not isinstance(values, np.ndarray):
@@ -186,7 +196,7 @@ class _Cells:
 
 
 def _along(array: Array, index: Array) -> Array:
-    return pick(array, index[0, :] if index.shape[0] == 1 else index)
+    return gather(array, index[0, :] if index.shape[0] == 1 else index)
 
 
 def _running(values: Array) -> Array:

@@ -7,9 +7,9 @@ from operator import add
 import numpy as np
 
 from .._backend.arrays import ALL, Array, contiguous, namespace, slices
-from .._backend.place import Place
-from .._inputs.arrays import as_floats
-from .._inputs.matrix import Matrix, store
+from .._backend.context import Context
+from .._data.arrays import as_floats
+from .._data.matrix import Matrix, store
 from .._scatter.arrange import filled
 from .curves import Lowess
 from .survey import describe, survey
@@ -20,43 +20,43 @@ CELLS_IN_CACHE = 2**17
 class Samples:
     """The (samples, genes) values as normalized so far, which become the result."""
 
-    def __init__(self, matrix: Matrix, lowess: Lowess, place: Place) -> None:
-        self._matrix, self._place = matrix, place
+    def __init__(self, matrix: Matrix, lowess: Lowess, context: Context) -> None:
+        self._matrix, self._context = matrix, context
         # A host table that fits a GPU twice over, as "affy" needs, stays there through all cycles.
-        fits = 16 * matrix.rows * matrix.columns < place.memory / 2
+        fits = 16 * matrix.rows * matrix.columns < context.memory / 2
         self.values = matrix.output(
-            (matrix.columns, matrix.rows), place, there=fits and isinstance(matrix.view, np.ndarray)
+            (matrix.columns, matrix.rows), context, there=fits and isinstance(matrix.view, np.ndarray)
         )
         knots = lowess.knots(matrix.rows)
         curve_bytes = 8 * (24 * matrix.rows + 5 * knots**2)
-        self._step = place.batch(curve_bytes, CELLS_IN_CACHE / (matrix.rows + knots**2 / 8))
+        self._step = context.batch(curve_bytes, CELLS_IN_CACHE / (matrix.rows + knots**2 / 8))
         self._blocks = slices(matrix.columns, self._step)
 
         def copy(block: slice) -> Array:
-            values = contiguous(matrix.read(ALL, block, place).mT)
+            values = contiguous(matrix.read(ALL, block, context).mT)
             store(self.values, (block, ALL), values)
             return describe(values)
 
-        bulk, self._complete = survey(place.xp.concat(place.map(copy, self._blocks, 0.0)))
+        bulk, self._complete = survey(context.xp.concat(context.map(copy, self._blocks, 0.0)))
         self._fences, self._scale = bulk.fences, bulk.scale
         self._lowess = lowess.for_values(bulk.low * bulk.scale, bulk.high * bulk.scale)
 
     def _read(self, block: slice, table: Array | None = None) -> Array:
-        return as_floats(self._place.put((self.values if table is None else table)[block, :]))
+        return as_floats(self._context.put((self.values if table is None else table)[block, :]))
 
     def _to_fit(self, values: Array) -> Array:
         """Values on the scale of the curves. Wild ones have no say in those, and so are not finite."""
         if not self._complete:
             lowest, highest = self._fences
-            values = self._place.xp.where((lowest <= values) & (values <= highest), values, math.nan)
+            values = self._context.xp.where((lowest <= values) & (values <= highest), values, math.nan)
         return values * self._scale
 
     def _pieces(self, count: int) -> list[slice]:
-        return slices(count, min(self._step, math.ceil(count / self._place.threads)))
+        return slices(count, min(self._step, math.ceil(count / self._context.threads)))
 
     def fast(self) -> None:
         """Take off each sample its trend against the mean of all."""
-        xp = self._place.xp
+        xp = self._context.xp
 
         def sums(block: slice) -> Array:
             values = self._to_fit(self._read(block))
@@ -75,11 +75,11 @@ class Samples:
             trend = self._lowess.fit(mean, difference, None if self._complete else xp.isfinite(difference))
             store(self.values, (block, ALL), values - trend / self._scale)
 
-        self._place.map(normalize, self._pieces(self._matrix.columns))
+        self._context.map(normalize, self._pieces(self._matrix.columns))
 
     def _trend(self, first: Array, second: Array) -> Array:
         """How far each of `second` lies above its partner in `first`, as a curve against their mean."""
-        xp, first, second = self._place.xp, self._to_fit(first), self._to_fit(second)
+        xp, first, second = self._context.xp, self._to_fit(first), self._to_fit(second)
         difference, mean = second - first, 0.5 * (first + second)
         if self._complete:
             return self._lowess.fit(mean, difference, None) / self._scale
@@ -96,7 +96,7 @@ class Samples:
 
         Pairs with the same sum of positions share no sample and wait only for smaller sums, so go at once.
         """
-        xp, samples = self._place.xp, self._matrix.columns
+        xp, samples = self._context.xp, self._matrix.columns
 
         def normalize(sides: tuple[slice, slice]) -> None:
             first, second = self._read(sides[0]), xp.flip(self._read(sides[1]), axis=0)
@@ -108,7 +108,7 @@ class Samples:
             lowest = max(0, total - samples + 1)
             firsts = [_shifted(piece, lowest) for piece in self._pieces((total + 1) // 2 - lowest)]
             sides = [(i, slice(total + 1 - i.stop, total + 1 - i.start)) for i in firsts]
-            self._place.map(normalize, sides, 1 / (2 * samples - 3))
+            self._context.map(normalize, sides, 1 / (2 * samples - 3))
 
     def affy(self) -> None:
         """Fit every pair to the values as the cycle found them, and move each sample by its average."""
@@ -117,8 +117,8 @@ class Samples:
 
         for gap in range(1, samples):
             sides = [(piece, _shifted(piece, gap)) for piece in self._pieces(samples - gap)]
-            for turn in slices(len(sides), self._place.threads):
-                trends = self._place.map(
+            for turn in slices(len(sides), self._context.threads):
+                trends = self._context.map(
                     lambda pair: self._trend(*(self._read(side, before) for side in pair)),
                     sides[turn],
                     (turn.stop - turn.start) / len(sides) / (samples - 1),

@@ -4,8 +4,8 @@ import math
 import sys
 from typing import NamedTuple
 
-from .._backend.arrays import Array, namespace, pick, to_host
-from .._inputs.arrays import as_floats
+from .._backend.arrays import Array, gather, namespace, to_host
+from .._data.arrays import as_floats
 
 # The bulk leaves out this share of a sample's values on each side of its median, and at least one.
 TAIL = 0.02
@@ -58,7 +58,7 @@ class _Sorted:
 
     def from_bottom(self, skipped: Array) -> Array:
         xp = self._xp
-        return pick(self.values, xp.astype(xp.maximum(xp.ceil(skipped), 0.0), xp.int64))
+        return gather(self.values, xp.astype(xp.maximum(xp.ceil(skipped), 0.0), xp.int64))
 
     def from_top(self, skipped: Array) -> Array:
         return self.from_bottom(self.count - 1.0 - self._xp.ceil(skipped))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._backend.arrays import ALL, Array, empty, matmul_into
-from .._backend.place import Place
+from .._backend.context import Context
 
 # Rows of a tile. Longer ones multiply more zeros, and shorter ones take more calls.
 HOST_TILE, DEVICE_TILE = 16, 128
@@ -18,10 +18,10 @@ class Banded:
     """
 
     def __init__(
-        self, low: Array, high: Array, entries: Callable[[Array, Array, Array], Array], place: Place
+        self, low: Array, high: Array, entries: Callable[[Array, Array, Array], Array], context: Context
     ) -> None:
         self._rows, self._tiles = len(low), []
-        step, start = HOST_TILE if place.on_host else DEVICE_TILE, 0
+        step, start = HOST_TILE if context.on_host else DEVICE_TILE, 0
         # Tiles that end where the columns start afresh hold the fewest zeros.
         breaks = np.concat([[0], np.flatnonzero(low[1:] >= high[:-1]) + 1, [len(low)]])
         while start < len(low):
@@ -31,7 +31,7 @@ class Banded:
             rows, band = slice(start, stop), slice(min(int(low[start]), end - 1), end)
             columns = np.arange(band.start, band.stop)
             inside = (low[rows, None] <= columns) & (columns < high[rows, None])
-            self._tiles.append((rows, band, place.put(entries(np.arange(start, stop), columns, inside))))
+            self._tiles.append((rows, band, context.put(entries(np.arange(start, stop), columns, inside))))
             start = stop
 
     def times(self, values: Array, matrices: int | None = None) -> Array:

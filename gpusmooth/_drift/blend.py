@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import ALL, Array, namespace
-from .._backend.place import Place
+from .._backend.context import Context
 from .._core.method import Method
-from .._inputs.arrays import as_floats
+from .._data.arrays import as_floats
 from .readings import LEAST_NOISE, TINY, Readings, Trends, robust_scale
 from .sequence import Sequence
 from .strays import Jumps, Runs
@@ -38,18 +38,18 @@ class Knowledge(NamedTuple):
 class Candidates:
     """The fits on offer for one sequence, and how well each predicts the QCs that it has not seen."""
 
-    def __init__(self, sequence: Sequence, method: Method, place: Place) -> None:
+    def __init__(self, sequence: Sequence, method: Method, context: Context) -> None:
         kernel, degree, longest = method.kernel, method.degree, int(np.diff(sequence.starts).max())
         widths = [width for width in WIDTHS if width in (*WIDTHS[:2], WIDTHS[-1]) or 2 * width < longest]
         # The batch's level is the first fit. Then come these windows, each with its degrees.
         self._fits = [
-            (Window(sequence, kernel, width, degree, place), sorted({degree, degree * (width > WIDTHS[0])}))
+            (Window(sequence, kernel, width, degree, context), sorted({degree, degree * (width > WIDTHS[0])}))
             for width in widths
         ]
         # A QC's next neighbours do not judge it. Otherwise two wild ones would vouch for each other,
         # and a QC that is left out would still choose the weights of those that predict it.
-        self._jury = Window(sequence, kernel, WIDTHS[1], 0, place, nearest=2)
-        self.runs, self._place, self._xp = Runs(sequence, place), place, place.xp
+        self._jury = Window(sequence, kernel, WIDTHS[1], 0, context, nearest=2)
+        self.runs, self._context, self._xp = Runs(sequence, context), context, context.xp
         self.qcs, self.batches, self.iterations = sequence.qcs, sequence.batches, method.iterations
         single = np.eye(1 + sum(len(degrees) for _, degrees in self._fits))
         narrowest, next_wider = single[-len(widths)], single[1 - len(widths)]
@@ -63,7 +63,7 @@ class Candidates:
             return start
         jumps = self.runs.jumps(readings)
         # Few features have any jump, but on a device it would take a wait to learn which.
-        some = np.flatnonzero((jumps.up | jumps.down).any(axis=0)) if self._place.on_host else ALL
+        some = np.flatnonzero((jumps.up | jumps.down).any(axis=0)) if self._context.on_host else ALL
         jumps, logs, weights = Jumps(*(part[..., some] for part in jumps)), logs[:, some], start[:, some]
         runs, alone = self.runs.cut_off(jumps, readings.present[:, some], at_ends=not known.steps)
         # Good QCs between two wild ones are a run too, so the other QCs decide.
@@ -107,11 +107,11 @@ class Candidates:
 class Blend:
     """Fits readings, given what is `known` of the injections and the `pooled` shares of the fits."""
 
-    def __init__(self, candidates: Candidates, known: Knowledge, pooled: Array, place: Place) -> None:
-        self._candidates, self._known, self._xp = candidates, known, place.xp
+    def __init__(self, candidates: Candidates, known: Knowledge, pooled: Array, context: Context) -> None:
+        self._candidates, self._known, self._xp = candidates, known, context.xp
         self._mixtures = np.vstack([pooled, candidates.shares])
-        self._shares = place.put(self._mixtures)
-        self._odds = place.put(np.r_[1.0, np.full(len(candidates.shares), OWN_ODDS)][:, None])
+        self._shares = context.put(self._mixtures)
+        self._odds = context.put(np.r_[1.0, np.full(len(candidates.shares), OWN_ODDS)][:, None])
 
     def __call__(self, readings: Readings) -> Trends:
         xp, candidates, batches = self._xp, self._candidates, readings.batches

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backend.arrays import Array, beside, empty, namespace
-from .._backend.place import Place
+from .._backend.arrays import Array, empty, namespace, to_device_of
+from .._backend.context import Context
 from .._config import config
 from .._core.method import Method
 from .._core.robustness import near_range
@@ -24,7 +24,7 @@ class FixedSpan:
     sequence: Sequence
     span: float
     method: Method
-    place: Place
+    context: Context
     seconds: float  # of the whole correction
 
     def __call__(self, readings: Readings) -> Trends:
@@ -39,7 +39,7 @@ class FixedSpan:
             fit = self._loess(sequence.time[qcs], logs[qcs, :], time[rows])
             curve[rows, :] = near_range(fit, logs[qcs, :], readings.present[qcs, :], axis=0)
             # Each fold is hidden in a copy of its own, so that one call fits them all.
-            fold = beside((np.arange(qcs.stop - qcs.start) - 1)[:, None] % FOLDS, logs)
+            fold = to_device_of((np.arange(qcs.stop - qcs.start) - 1)[:, None] % FOLDS, logs)
             hidden = xp.stack([readings.inner[qcs, :] & (fold == i) for i in range(FOLDS)], axis=1)
             seen = xp.where(hidden, math.nan, logs[qcs, :][:, None, :])
             fits = near_range(self._loess(sequence.time[qcs], seen, None), seen, xp.isfinite(seen), axis=0)
@@ -59,5 +59,5 @@ class FixedSpan:
                 kernel=self.method.kernel.name,
                 iterations=self.method.iterations,
                 extrapolate="constant",
-                device="cpu" if self.place.on_host else "auto",
+                device="cpu" if self.context.on_host else "auto",
             )

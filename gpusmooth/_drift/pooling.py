@@ -8,8 +8,8 @@ from operator import add
 import numpy as np
 
 from .._backend.arrays import Array, slices, to_host
-from .._backend.place import Place
-from .._inputs.arrays import as_floats
+from .._backend.context import Context
+from .._data.arrays import as_floats
 from .blend import Blend, Candidates, Knowledge
 from .readings import LEAST_NOISE, Readings
 from .sums import column_dots, column_sums
@@ -34,18 +34,18 @@ def _panel(rsd: Array) -> Array:
 
 
 def pooled_blend(
-    candidates: Candidates, read: Callable[[Array], Readings], rsd: Array, step: int, place: Place
+    candidates: Candidates, read: Callable[[Array], Readings], rsd: Array, step: int, context: Context
 ) -> Blend:
     """Learn from a panel of the features, chosen by their raw `rsd`, which `read` gives `step` at a time."""
-    xp, panel, shares = place.xp, _panel(rsd), candidates.shares
-    known = Knowledge(place.put(np.ones((candidates.qcs, 1))), steps=False)
+    xp, panel, shares = context.xp, _panel(rsd), candidates.shares
+    known = Knowledge(context.put(np.ones((candidates.qcs, 1))), steps=False)
     if len(panel) == 0:
-        return Blend(candidates, known, shares[0], place)
+        return Blend(candidates, known, shares[0], context)
     parts = slices(len(panel), step)
     kept = read(panel) if len(parts) == 1 else None
 
     def over_panel(measure: Callable[[Readings], Array]) -> Array:
-        return to_host(reduce(add, place.map(lambda part: measure(kept or read(panel[part])), parts, 0.0)))
+        return to_host(reduce(add, context.map(lambda part: measure(kept or read(panel[part])), parts, 0.0)))
 
     def injection_errors(readings: Readings) -> Array:
         _, size = candidates.weigh(readings, readings.ones)
@@ -65,9 +65,9 @@ def pooled_blend(
     if candidates.iterations:
         total, count, lasting = over_panel(injection_errors)
         steps = lasting.sum() > FEWEST_STEPS + STEP_SHARE * len(panel) * candidates.batches
-        known = Knowledge(place.put(_trust(total, count)[:, None]), bool(steps))
+        known = Knowledge(context.put(_trust(total, count)[:, None]), bool(steps))
     return Blend(
-        candidates, known, best_mixture(shares @ over_panel(error_products) @ shares.T) @ shares, place
+        candidates, known, best_mixture(shares @ over_panel(error_products) @ shares.T) @ shares, context
     )
 
 

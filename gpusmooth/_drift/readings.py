@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, namespace
-from .._backend.place import Place
-from .._inputs.arrays import as_floats
+from .._backend.context import Context
+from .._data.arrays import as_floats
 from .banded import Banded
 from .sequence import Sequence
 from .sums import column_sums, zeroed
@@ -67,10 +67,10 @@ class Scale(NamedTuple):
 class Batches:
     """Moves between (q, k) arrays over the QCs and (batches, k) arrays."""
 
-    def __init__(self, sequence: Sequence, place: Place) -> None:
-        self._xp, starts = place.xp, sequence.starts
-        self._members = Banded(starts[:-1], starts[1:], lambda _, __, inside: 1.0 * inside[None], place)
-        self._batch = place.put(sequence.batch)
+    def __init__(self, sequence: Sequence, context: Context) -> None:
+        self._xp, starts = context.xp, sequence.starts
+        self._members = Banded(starts[:-1], starts[1:], lambda _, __, inside: 1.0 * inside[None], context)
+        self._batch = context.put(sequence.batch)
 
     def total(self, values: Array) -> Array:
         return self._members.times(values)[0, ...]

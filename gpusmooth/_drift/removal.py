@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_host
-from .._backend.place import Place
-from .._inputs.arrays import as_floats
-from .._inputs.matrix import Matrix, store
+from .._backend.context import Context
+from .._data.arrays import as_floats
+from .._data.matrix import Matrix, store
 from .readings import Batches, Readings, Scale, Trends
 from .sequence import Knots, Sequence
 from .sums import column_counts, column_dots, column_sums, zeroed
@@ -31,34 +31,41 @@ class DriftStatus(IntEnum):
 
 
 class Removal:
-    def __init__(self, matrix: Matrix, sequence: Sequence, knots: Knots, scale: Scale, place: Place) -> None:
-        self._matrix, self._sequence, self._scale, self._place = matrix, sequence, scale, place
-        self._batches = Batches(sequence, place)
+    def __init__(
+        self, matrix: Matrix, sequence: Sequence, knots: Knots, scale: Scale, context: Context
+    ) -> None:
+        self._matrix, self._sequence, self._scale, self._context = matrix, sequence, scale, context
+        self._batches = Batches(sequence, context)
         cells = sequence.qcs + sequence.batches
-        self.step = place.batch(
+        self.step = context.batch(
             8 * (QC_ARRAYS * cells + 8 * len(knots.batch)), max(QC_CELLS / cells, FEWEST_FEATURES)
         )
         # Threads finish together if each gets as many blocks.
-        rounds = math.ceil(matrix.columns / self.step / place.threads)
-        even = math.ceil(matrix.columns / place.threads / rounds) if matrix.columns > self.step else self.step
+        rounds = math.ceil(matrix.columns / self.step / context.threads)
+        even = (
+            math.ceil(matrix.columns / context.threads / rounds) if matrix.columns > self.step else self.step
+        )
         self._blocks = slices(matrix.columns, even)
-        self._knots = Knots(*map(place.put, (knots.batch, knots.before, knots.share[:, None])))
-        self._is_study, self._row_batch = place.put(~sequence.is_qc[:, None]), place.put(sequence.row_batch)
+        self._knots = Knots(*map(context.put, (knots.batch, knots.before, knots.share[:, None])))
+        self._is_study, self._row_batch = (
+            context.put(~sequence.is_qc[:, None]),
+            context.put(sequence.row_batch),
+        )
         limits = np.finfo(np.float32 if matrix.single else np.float64)
         self._tiny, self._largest = float(limits.tiny), float(limits.max)
-        self.corrected, self.trend = (matrix.output((matrix.rows, matrix.columns), place) for _ in range(2))
-        self.status = matrix.output((sequence.batches, matrix.columns), place, "int8")
-        self.report = matrix.output((3, matrix.columns), place)
+        self.corrected, self.trend = (matrix.output((matrix.rows, matrix.columns), context) for _ in range(2))
+        self.status = matrix.output((sequence.batches, matrix.columns), context, "int8")
+        self.report = matrix.output((3, matrix.columns), context)
 
     def _qc_logs(self, features: Array) -> Array:
-        return self._scale.logs(self._matrix.read(self._sequence.qc_rows, features, self._place))
+        return self._scale.logs(self._matrix.read(self._sequence.qc_rows, features, self._context))
 
     def readings(self, features: Array) -> Readings:
         return Readings(self._qc_logs(features), self._batches)
 
     def survey(self) -> Array:
         """Report each feature's QC RSD as it came, and return that on the host."""
-        xp = self._place.xp
+        xp = self._context.xp
         if not self._blocks:
             return np.empty(0)
 
@@ -70,15 +77,15 @@ class Removal:
             mean, deviation = _mean_and_deviation(_power_sums(xp.exp(zeroed(logs, present)) - 1.0, present))
             return xp.stack([100 * deviation / (1.0 + mean), highest])
 
-        seen = xp.concat(self._place.map(look, self._blocks, 0.0), axis=1)
+        seen = xp.concat(self._context.map(look, self._blocks, 0.0), axis=1)
         store(self.report, (0, ALL), seen[0, :])
         before, highest = to_host(seen)
         self._scale.check(highest, before)
         return before
 
     def remove(self, fit: Callable[[Readings], Trends], min_qc: int) -> None:
-        xp = self._place.xp
-        negative = self._place.map(lambda block: self._remove_block(block, fit, min_qc), self._blocks)
+        xp = self._context.xp
+        negative = self._context.map(lambda block: self._remove_block(block, fit, min_qc), self._blocks)
         if negative and (count := int(to_host(xp.sum(xp.stack(negative))))):
             raise ValueError(
                 f"y holds negative intensities ({count} of them), which have no logarithm. "
@@ -87,7 +94,7 @@ class Removal:
 
     def _remove_block(self, block: slice, fit: Callable[[Readings], Trends], min_qc: int) -> Array:
         """Return the number of negative intensities."""
-        xp, readings = self._place.xp, self.readings(block)
+        xp, readings = self._context.xp, self.readings(block)
         trends, count = fit(readings), readings.count
         store(self.status, (ALL, block), as_floats(count < min_qc) + as_floats(count == 0))
         level = xp.where(count > 0, trends.level, trends.reference)
@@ -115,16 +122,16 @@ class Removal:
         Return the corrected samples' deviations relative to the reference, which features have a value
         in a batch where they have `no_qc`, and the number of negatives.
         """
-        place, xp, scale, features = self._place, self._place.xp, self._scale, knots.shape[1]
+        context, xp, scale, features = self._context, self._context.xp, self._scale, knots.shape[1]
         knots = xp.concat([knots, xp.zeros_like(knots[:1, :]), xp.zeros_like(knots[:1, :])])
         rises, usual = knots[1:, :] - knots[:-1, :], scale.values(reference)
         take_off = self._divide if scale.log_base is None else self._subtract
         sums, unaligned, negative = 0.0, xp.zeros_like(no_qc[0, :]), xp.count_nonzero(knots[-1, :])
-        for rows in slices(self._matrix.rows, place.batch(4 * 8 * 8 * features, ROW_CELLS / features)):
+        for rows in slices(self._matrix.rows, context.batch(4 * 8 * 8 * features, ROW_CELLS / features)):
             drift = xp.take(rises, self._knots.before[rows], axis=0)
             drift *= self._knots.share[rows, :]
             drift += xp.take(knots, self._knots.before[rows], axis=0)
-            y = contiguous(self._matrix.read(rows, block, place))
+            y = contiguous(self._matrix.read(rows, block, context))
             piece = take_off(y, scale.values(drift), usual)
             store(self.corrected, (rows, block), piece.corrected)
             store(self.trend, (rows, block), piece.trend)
@@ -134,11 +141,11 @@ class Removal:
         return _mean_and_deviation(sums)[1], unaligned, negative
 
     def _divide(self, y: Array, drift: Array, usual: Array) -> "_Piece":
-        xp, corrected, negative = self._place.xp, y / drift, 0
+        xp, corrected, negative = self._context.xp, y / drift, 0
         drift *= usual
         measured = (corrected > self._tiny) & (corrected < self._largest)
         # Dividing keeps zeros, NaN and infinities. Only negative and extreme values need more care.
-        if not self._place.on_host or (((y != 0) & xp.isfinite(y)) != measured).any():
+        if not self._context.on_host or (((y != 0) & xp.isfinite(y)) != measured).any():
             negative = xp.count_nonzero((y < 0) & xp.isfinite(y))
             corrected = xp.where(measured, corrected, y)
         excess = corrected * (1.0 / usual)
@@ -146,7 +153,7 @@ class Removal:
         return _Piece(corrected, drift, measured, excess, negative)
 
     def _subtract(self, y: Array, drift: Array, usual: Array) -> "_Piece":
-        xp = self._place.xp
+        xp = self._context.xp
         measured = xp.isfinite(y) & (y != 0)
         corrected = xp.where(measured, y - drift, y)
         excess = xp.expm1((corrected - usual) * self._scale.unit)

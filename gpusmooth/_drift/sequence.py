@@ -6,9 +6,9 @@ import array_api_compat as compat
 import numpy as np
 
 from .._backend.arrays import Array, to_host
-from .._inputs.arrays import as_floats
-from .._inputs.coordinates import Ruler
-from .._inputs.matrix import Matrix
+from .._data.arrays import as_floats
+from .._data.coordinates import Ruler
+from .._data.matrix import Matrix
 
 
 class Knots(NamedTuple):

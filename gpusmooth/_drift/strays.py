@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, namespace
-from .._backend.place import Place
-from .._inputs.arrays import as_floats
+from .._backend.context import Context
+from .._data.arrays import as_floats
 from .banded import Banded
 from .readings import TINY, Readings, robust_scale
 from .sequence import Sequence
@@ -33,7 +33,7 @@ class Jumps(NamedTuple):
 class Runs:
     """Finds jumps, and the runs that they cut off."""
 
-    def __init__(self, sequence: Sequence, place: Place) -> None:
+    def __init__(self, sequence: Sequence, context: Context) -> None:
         numbers, starts = np.arange(sequence.qcs), sequence.starts
         before, after = numbers - starts[sequence.batch], starts[sequence.batch + 1] - numbers
         longest = np.minimum((before + after) // 3, LONGEST_RUN)
@@ -44,9 +44,9 @@ class Runs:
             return (inside * FADE ** np.maximum(rows[:, None] - columns - 1, 0))[None]
 
         def rows(chosen: Array) -> Array:
-            return place.put(chosen[:, None])
+            return context.put(chosen[:, None])
 
-        self._last = Banded(numbers - np.minimum(before, LONGEST_RUN), numbers, fading, place)
+        self._last = Banded(numbers - np.minimum(before, LONGEST_RUN), numbers, fading, context)
         # For each length, where a run may start if a QC is to follow it in the batch.
         self._inner = {n: rows((n <= longest) & (n < after)) for n in self.lengths}
         # Where a jump would cut off the first QCs of a batch, and the last.

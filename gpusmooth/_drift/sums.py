@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._backend.arrays import Array, namespace
-from .._inputs.arrays import as_floats
+from .._data.arrays import as_floats
 
 
 def column_sums(values: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, namespace
-from .._backend.place import Place
+from .._backend.context import Context
 from .._core.kernels import Kernel, kernel_weights
 from .._core.solve import Factors, pairs
 from .banded import Banded
@@ -50,7 +50,13 @@ class Window:
     """
 
     def __init__(
-        self, sequence: Sequence, kernel: Kernel, width: float, degree: int, place: Place, nearest: int = 1
+        self,
+        sequence: Sequence,
+        kernel: Kernel,
+        width: float,
+        degree: int,
+        context: Context,
+        nearest: int = 1,
     ) -> None:
         bandwidth, time = width / kernel.fwhm, sequence.time
         reach = bandwidth * (1 if kernel.compact else GAUSSIAN_REACH)
@@ -70,7 +76,7 @@ class Window:
         numbers, starts = np.arange(sequence.qcs), sequence.starts
         low = np.maximum(numbers - int(reach), starts[sequence.batch])
         high = np.minimum(numbers + int(reach) + 1, starts[sequence.batch + 1])
-        self._sums = Banded(low, high, entries, place)
+        self._sums = Banded(low, high, entries, context)
 
     def predict(self, weighed: Weighed, degrees: list[int]) -> list[Prediction]:
         """The local polynomials of `degrees`, drawn towards the batch's level. Any but the last is 0."""

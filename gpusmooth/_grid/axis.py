@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from .._backend.arrays import ALL, Array, contiguous, empty, matmul_into
-from .._backend.place import Place
+from .._backend.context import Context
 from .band import Band, Piece, Stretch
 from .folded import WIDE_RADIUS, FoldedFilter
 
@@ -15,16 +15,16 @@ MANY_LINES = 2**16
 
 
 class AxisFilter:
-    def __init__(self, band: Band, place: Place, room: float) -> None:
-        self.band, self._place, self._room = band, place, room
-        self._alone = replace(place, threads=1)
+    def __init__(self, band: Band, context: Context, room: float) -> None:
+        self.band, self._context, self._room = band, context, room
+        self._alone = replace(context, threads=1)
         self._matrices: dict[tuple[int, int, bool], Array] = {}
 
     def _matrix(self, piece: Piece, transposed: bool) -> Array:
         key = (*self.band.key(piece), transposed)
         if (matrix := self._matrices.get(key)) is None:
             made = self.band.matrix(piece)
-            matrix = self._place.put(contiguous(made.T) if transposed else made)
+            matrix = self._context.put(contiguous(made.T) if transposed else made)
             if made.nbytes <= self._room or key[0] < 0:
                 self._room -= made.nbytes
                 self._matrices[key] = matrix
@@ -32,7 +32,7 @@ class AxisFilter:
 
     def __call__(self, block: Array, axis: int, stretch: Stretch, out: Array | None, share: float) -> Array:
         """Filter a block that holds the stretch's source along `axis`, into contiguous `out` if given."""
-        xp = self._place.xp
+        xp = self._context.xp
         before, after = math.prod(block.shape[:axis]), math.prod(block.shape[axis + 1 :])
         source = xp.reshape(block, (before, block.shape[axis], after))
         shape = (before, stretch.length, after)
@@ -58,7 +58,7 @@ class AxisFilter:
         (before, _, after), done = source.shape, range(0)
         # A long product is faster by itself on a GPU, and on the host leaves room for Ctrl-C.
         short = before * after < MANY_LINES
-        if short and stretch.inner and (self._place.on_host or self._place.on_cupy):
+        if short and stretch.inner and (self._context.on_host or self._context.on_cupy):
             done = self._slide(source, result, stretch)
 
         def multiply(number: int) -> None:
@@ -77,7 +77,7 @@ class AxisFilter:
         (before, _, after), step, inner = source.shape, self.band.step, stretch.inner
         first = self.band.piece(stretch, inner.start)
         lines = source[:, first.inputs]
-        as_strided = self._place.xp.lib.stride_tricks.as_strided
+        as_strided = self._context.xp.lib.stride_tricks.as_strided
         windows = as_strided(lines, (len(inner), *lines.shape), (step * lines.strides[1], *lines.strides))
         out = result[:, inner.start * step : inner.stop * step].reshape(before, len(inner), step, after)
         if after == 1:

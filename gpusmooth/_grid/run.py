@@ -5,12 +5,12 @@ from itertools import product
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, beside, contiguous, namespace, slices, to_host
-from .._backend.cuda import native
+from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_device_of, to_host
+from .._backend.context import Context
+from .._backend.cuda import unwrap
 from .._backend.device import place_for
-from .._backend.place import Place
 from .._backend.stream import block_bytes, stream
-from .._inputs.arrays import as_floats, like
+from .._data.arrays import as_floats, to_type_of
 from .axis import FEWEST_LINES, AxisFilter
 from .band import Band, Stretch
 
@@ -28,25 +28,27 @@ def smooth_grid(y: Array, bands: dict[int, Band], zeros_outside: bool, single: b
         1e-9 * math.prod(y.shape) * (1 + sum(0.03 * (band.step + 2 * band.radius) for band in bands.values()))
     )
 
-    def whole(place: Place) -> Array:
-        source = native(y)
-        source = source if place.holds(source) else to_host(source)
+    def whole(context: Context) -> Array:
+        source = unwrap(y)
+        source = source if context.holds(source) else to_host(source)
         xp, order = namespace(source), _axis_order(source, bands)
         dtype = xp.float32 if single else xp.float64
         if xp is np:
             result = np.empty_like(source, dtype, subok=False)
             view = result.transpose(order)
         else:
-            view = xp.empty(tuple(y.shape[axis] for axis in order), dtype=dtype, device=place.device)
+            view = xp.empty(tuple(y.shape[axis] for axis in order), dtype=dtype, device=context.device)
         if 0 not in y.shape:
-            fitted = {axis: band.for_grid(math.prod(y.shape), place.on_host) for axis, band in bands.items()}
+            fitted = {
+                axis: band.for_grid(math.prod(y.shape), context.on_host) for axis, band in bands.items()
+            }
             ordered = {new: fitted[old] for new, old in enumerate(order) if old in bands}
-            _Grid(xp.permute_dims(source, order), view, ordered, zeros_outside, single, place).smooth()
+            _Grid(xp.permute_dims(source, order), view, ordered, zeros_outside, single, context).smooth()
         return result if xp is np else xp.permute_dims(view, tuple(np.argsort(order).tolist()))
 
-    with place_for(y, device, seconds, seconds / CORES_PER_GPU, float64=not single) as place:
-        result = place.for_work(seconds).run(whole)
-    return like(result, y)
+    with place_for(y, device, seconds, seconds / CORES_PER_GPU, float64=not single) as context:
+        result = context.for_work(seconds).run(whole)
+    return to_type_of(result, y)
 
 
 def _axis_order(y: Array, bands: dict[int, Band]) -> tuple[int, ...]:
@@ -68,24 +70,30 @@ def _is_complete(y: Array) -> bool:
 
 class _Grid:
     def __init__(
-        self, y: Array, result: Array, bands: dict[int, Band], zeros_outside: bool, single: bool, place: Place
+        self,
+        y: Array,
+        result: Array,
+        bands: dict[int, Band],
+        zeros_outside: bool,
+        single: bool,
+        context: Context,
     ) -> None:
-        self.y, self.result, self.bands, self.place = y, result, bands, place
+        self.y, self.result, self.bands, self.context = y, result, bands, context
         self.zeros_outside, self.single = zeros_outside, single
-        room = place.memory / 4 / max(len(bands), 1)
-        self.filters = {axis: AxisFilter(band, place, room) for axis, band in bands.items()}
+        room = context.memory / 4 / max(len(bands), 1)
+        self.filters = {axis: AxisFilter(band, context, room) for axis, band in bands.items()}
 
     def smooth(self) -> None:
-        place, itemsize = self.place, 4 if self.single else 8
-        wanted = place.batch(ARRAYS * itemsize, BYTES_IN_CACHE / itemsize)
-        if not place.holds(self.y):
-            wanted = min(wanted, block_bytes(place, 2 * itemsize * self.y.size) // (2 * itemsize))
+        context, itemsize = self.context, 4 if self.single else 8
+        wanted = context.batch(ARRAYS * itemsize, BYTES_IN_CACHE / itemsize)
+        if not context.holds(self.y):
+            wanted = min(wanted, block_bytes(context, 2 * itemsize * self.y.size) // (2 * itemsize))
         sides = self._box_sides(itemsize, wanted)
         boxes = list(product(*(self._cuts(axis, side) for axis, side in enumerate(sides))))
-        if place.holds(self.y):
+        if context.holds(self.y):
             # A device is asked once whether there are gaps, and the host box by box.
-            complete = None if place.on_host else _is_complete(self.y)
-            place.map(lambda box: self._store(box, complete), boxes)
+            complete = None if context.on_host else _is_complete(self.y)
+            context.map(lambda box: self._store(box, complete), boxes)
             return
 
         def sources(box: Box) -> list[Array]:
@@ -96,7 +104,7 @@ class _Grid:
         def compute(box: Box, blocks: list[Array]) -> list[tuple[Array, Array]]:
             return [(self._smooth(box, blocks[0], _is_complete(blocks[0])), self.result[box])]
 
-        stream(place, boxes, sources, compute)
+        stream(context, boxes, sources, compute)
 
     def _cuts(self, axis: int, side: int) -> list[slice]:
         cells = self.y.shape[axis]
@@ -124,7 +132,7 @@ class _Grid:
                 else sides[axis]
             )
 
-        most = self.place.batch(ARRAYS * itemsize, math.inf)
+        most = self.context.batch(ARRAYS * itemsize, math.inf)
         while math.prod(map(with_halo, range(len(sides)))) > most:
             # Halving a side that is already below its halo would save little and multiply the work.
             slack = [
@@ -145,21 +153,21 @@ class _Grid:
         block = self.y[tuple(source if isinstance(source, slice) else ALL for source in sources)]
         for axis, source in enumerate(sources):
             if not isinstance(source, slice):
-                block = namespace(block).take(block, beside(source, block), axis=axis)
+                block = namespace(block).take(block, to_device_of(source, block), axis=axis)
         return block
 
     def _store(self, box: Box, complete: bool | None) -> None:
         out = self.result[box]
-        out = out if (self.place.on_host or self.place.on_cupy) and out.flags.c_contiguous else None
+        out = out if (self.context.on_host or self.context.on_cupy) and out.flags.c_contiguous else None
         smoothed = self._smooth(box, self._read(box), complete, out)
         if smoothed is not out:
             self.result[box] = smoothed
 
     def _smooth(self, box: Box, block: Array, complete: bool | None, out: Array | None = None) -> Array:
         """Filter a block on the place. The result may be in contiguous `out`."""
-        xp, block = self.place.xp, as_floats(block, self.single)
+        xp, block = self.context.xp, as_floats(block, self.single)
         stretches = {axis: band.stretch(box[axis]) for axis, band in self.bands.items()}
-        if self.place.on_cupy or (self.place.on_host and block.strides[-1] != block.itemsize):
+        if self.context.on_cupy or (self.context.on_host and block.strides[-1] != block.itemsize):
             block = contiguous(block)
         present = None if complete else xp.isfinite(block)
         if present is None or (complete is None and present.all()):
@@ -180,11 +188,11 @@ class _Grid:
 
     def _weight_outside(self, box: Box, block: Array) -> Array:
         """The zeros beyond the edges count as present."""
-        xp = self.place.xp
+        xp = self.context.xp
         outside = 0.0
         for axis, band in self.bands.items():
             share = band.beyond_edges(box[axis]).astype(band.dtype)
             outside = outside + (1.0 - outside) * xp.reshape(
-                self.place.put(share), (-1, *[1] * (block.ndim - axis - 1))
+                self.context.put(share), (-1, *[1] * (block.ndim - axis - 1))
             )
         return outside

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._backend.arrays import Array, beside, to_host
+from .._backend.arrays import Array, to_device_of, to_host
 from .._core.engine import Exact, Job
 from .._core.method import Method
-from .._inputs.table import Table
+from .._data.table import Table
 from .._scatter.run import summaries
 from .._scatter.task import Task, Worker, the_same_for_all
 
@@ -51,8 +51,8 @@ def _resolution(job: Job, exact: Exact) -> Worker:
     ranges, finest = [], np.ones(last.shape)
 
     def quantile(values: Array, counted: Array, share: float) -> Array:
-        place = (share * (counted.sum(axis=1, keepdims=True) - 1)).astype(np.int64)
-        return np.take_along_axis(np.sort(np.where(counted, values, np.inf)), place, axis=1)
+        rank_at = (share * (counted.sum(axis=1, keepdims=True) - 1)).astype(np.int64)
+        return np.take_along_axis(np.sort(np.where(counted, values, np.inf)), rank_at, axis=1)
 
     for axis in sample.x:
         # Padding repeats one of the rows, and must end up last.
@@ -62,4 +62,4 @@ def _resolution(job: Job, exact: Exact) -> Worker:
         # Where x is dense, the half maximum should enclose a few rows, or else one set of replicates.
         crowded = quantile(runs, rank + rows <= last, 0.25) * ((last + 1) / rows) ** (1 - 1 / predictors)
         finest = np.fmin(finest, np.maximum(crowded, 0.5 * quantile(gaps, gaps > 0, 0.5)) / ranges[-1] / 2)
-    return the_same_for_all(beside(np.stack([ranges[0], finest], axis=1), sample.x[0]))
+    return the_same_for_all(to_device_of(np.stack([ranges[0], finest], axis=1), sample.x[0]))

@@ -8,13 +8,13 @@ import numpy as np
 from .._backend.arrays import (
     ALL,
     Array,
-    beside,
     dot,
+    gather,
     namespace,
-    pick,
     positions,
-    search,
+    searchsorted,
     slices,
+    to_device_of,
     to_host,
     unsort,
 )
@@ -46,11 +46,11 @@ def leverages(tile: Weighted, degree: int) -> Array:
     """For targets that are rows: what a row of weight 1 there would count in the fit, then Σ l²."""
     xp, (operator,) = namespace(tile.kernel), operator_rows(tile, degree, False)
     if len(tile.x) == 1:
-        own = search(tile.x[0], tile.at[0])
+        own = searchsorted(tile.x[0], tile.at[0])
     else:
         own = xp.argmin(distances(offsets(tile.x, tile.at)), axis=-1)
     leverage = xp.take_along_axis(operator, own[..., None], axis=-1)[..., 0]
-    leverage = leverage if tile.prior is None else leverage / pick(tile.prior, own)
+    leverage = leverage if tile.prior is None else leverage / gather(tile.prior, own)
     return xp.stack([leverage, dot(operator, operator)], axis=-1)
 
 
@@ -71,37 +71,39 @@ class Measurer(TiledEngine):
         parts: dict[int, Array] = {}
 
         def one(tile: Tile) -> None:
-            weighted = self._weigh(tile)._replace(robust=None if robust is None else pick(robust, tile.rows))
+            weighted = self._weigh(tile)._replace(
+                robust=None if robust is None else gather(robust, tile.rows)
+            )
             parts[tile.targets.start] = measure(weighted, self._job.method.degree)
 
         self._each_tile(one)
-        measures = self._job.place.xp.concat([parts[start] for start in sorted(parts)], axis=1)
+        measures = self._job.context.xp.concat([parts[start] for start in sorted(parts)], axis=1)
         return measures if self._order is None else unsort(measures, self._order)
 
     def residual_bands(self) -> list[tuple[slice, Array]]:
         """I − L, for targets that are the rows, in (g, t, r) blocks with the columns that they fill."""
-        job, xp, x = self._job, self._job.place.xp, self._job.sample.x[0]
+        job, xp, x = self._job, self._job.context.xp, self._job.sample.x[0]
         (groups, rows), every_row = x.shape, positions(x.shape[1], x)
         own = every_row[None, :] if self._order is None else self._order
-        banded = job.method.predictors == 1 and (groups == 1 or job.place.on_host)
+        banded = job.method.predictors == 1 and (groups == 1 or job.context.on_host)
         tiles = [tile.common() for tile in self._plan()] if banded else []
 
         def block(tile: Tile) -> tuple[slice, Array]:
             (operator,) = operator_rows(self._weigh(tile), job.method.degree, False)
             rest = xp.astype(own[:, tile.targets, None] == every_row[tile.rows], x.dtype) - operator
             if job.sample.real is not None:
-                rest = xp.where(pick(job.sample.real, own[0, tile.targets])[..., None], rest, 0.0)
+                rest = xp.where(gather(job.sample.real, own[0, tile.targets])[..., None], rest, 0.0)
             return slice(*tile.rows.indices(rows)[:2]), rest
 
         whole = (Tile(part, ALL) for part in slices(rows, self._size.pairs // (groups * rows)))
-        return job.place.map(block, tiles or list(whole))
+        return job.context.map(block, tiles or list(whole))
 
 
 def _at_every_target(job: Job, exact: Exact, measure: Measure, robust: Array | None) -> Array:
     """The scalar loops know each measure too, and are several times faster."""
     if exact not in LOOPS:
         return Measurer(job).measure(measure, robust)
-    xp, weights = job.place.xp, job.sample.weights
+    xp, weights = job.context.xp, job.sample.weights
     y = xp.ones_like(job.sample.x[0])
     if measure is variances and weights is not None:
         y /= xp.where(weights > 0, weights, 1.0)
@@ -122,7 +124,7 @@ def measured(job: Job, exact: Exact, measure: Measure, robust: Array | None = No
         weights = None if robust is None else robust[one, :rows]
         return (_interpolated if rows > EXACT_ROWS else measured)(part, exact, measure, weights)
 
-    return job.place.xp.concat([alone(one) for one in slices(len(sample.count), 1)])
+    return job.context.xp.concat([alone(one) for one in slices(len(sample.count), 1)])
 
 
 def _interpolated(job: Job, exact: Exact, measure: Measure, robust: Array | None) -> Array:
@@ -134,7 +136,7 @@ def _interpolated(job: Job, exact: Exact, measure: Measure, robust: Array | None
     nodes = np.unique(np.concatenate([[0, len(at) - 1], crossings, crossings + 1]))
 
     def measure_at(targets: Array) -> Array:
-        some = replace(job, at=(beside(at[None, targets], job.at[0]),))
+        some = replace(job, at=(to_device_of(at[None, targets], job.at[0]),))
         return to_host(_at_every_target(some, exact, measure, robust))[0]
 
     known = measure_at(nodes)
@@ -150,4 +152,4 @@ def _interpolated(job: Job, exact: Exact, measure: Measure, robust: Array | None
         low, high = np.sort(np.concatenate([[low, middle], [middle, high]], axis=1)[:, np.tile(rough, 2)])
     nodes, targets = np.sort(nodes), to_host(job.at[0])[0]
     lines = [np.interp(targets, at[nodes], column) for column in values[nodes].T]
-    return beside(np.stack(lines, axis=-1)[None], job.at[0])
+    return to_device_of(np.stack(lines, axis=-1)[None], job.at[0])

@@ -6,7 +6,17 @@ from operator import add
 
 import numpy as np
 
-from .._backend.arrays import Array, argsort, beside, dot, namespace, pick, search, slices, to_host
+from .._backend.arrays import (
+    Array,
+    argsort,
+    dot,
+    gather,
+    namespace,
+    searchsorted,
+    slices,
+    to_device_of,
+    to_host,
+)
 from .._core.engine import Exact, Job
 from .._core.line import line_windows
 from .._core.method import Method
@@ -26,12 +36,12 @@ MOST_PRODUCTS = 2e10
 
 
 def row_count(sample: Sample) -> Array:
-    return beside(sample.count.astype(np.float64), sample.x[0])
+    return to_device_of(sample.count.astype(np.float64), sample.x[0])
 
 
 def traces(job: Job, exact: Exact) -> tuple[Array, Array, Array]:
     """The (g,) tr L, ΣL² and δ₁ = tr M, where M = (I − L)(I − L)ᵀ."""
-    sample, xp = job.sample, job.place.xp
+    sample, xp = job.sample, job.context.xp
     leverage, squares = xp.unstack(measured(job, exact, leverages), axis=-1)
     trace = xp.sum(leverage, axis=1) if sample.weights is None else dot(leverage, sample.weights)
     enp = xp.sum(squares, axis=1) if sample.real is None else dot(squares, xp.astype(sample.real, xp.float64))
@@ -43,8 +53,8 @@ def second_deltas(job: Job, exact: Exact) -> Array:
 
     That ratio hardly depends on n, and gives δ₂ = n − 2·tr A + ΣA².
     """
-    sample, xp, cells = job.sample, job.place.xp, job.sample.x[0].shape[1] ** 2
-    step = job.place.batch(8 * 4 * cells, CELLS_IN_CACHE / cells)
+    sample, xp, cells = job.sample, job.context.xp, job.sample.x[0].shape[1] ** 2
+    step = job.context.batch(8 * 4 * cells, CELLS_IN_CACHE / cells)
     if exact is compiled_engine:
         step = int(MOST_PRODUCTS / cells**1.5)
     step = 1 if sample.count.max() > DENSE_ROWS else step
@@ -66,14 +76,15 @@ def _fits_in_memory(sample: Sample, method: Method) -> bool:
         return rows <= DENSE_ROWS
     reach = line_windows(sample, x, method, at_rows=True).reach
     return (
-        int(to_host(namespace(x).sum(search(x, x + reach, "right") - search(x, x - reach)))) <= DENSE_ROWS**2
+        int(to_host(namespace(x).sum(searchsorted(x, x + reach, "right") - searchsorted(x, x - reach))))
+        <= DENSE_ROWS**2
     )
 
 
 def _deltas(job: Job, exact: Exact) -> tuple[Array, Array]:
     if exact is compiled_engine:
         return tuple(compiled_engine(job).deltas())
-    xp, blocks = job.place.xp, Measurer(job).residual_bands()
+    xp, blocks = job.context.xp, Measurer(job).residual_bands()
 
     def squares(matrices: Array) -> Array:
         flat = xp.reshape(matrices, (matrices.shape[0], -1))
@@ -93,9 +104,9 @@ def _deltas(job: Job, exact: Exact) -> tuple[Array, Array]:
 
 def _thinned(sample: Sample, method: Method) -> Sample:
     (rows,), (q,) = sample.count.tolist(), sample.neighbors.tolist()
-    spread = beside(np.linspace(0, rows - 1, THINNED_ROWS).round().astype(np.int64), sample.x[0])
-    kept = pick(argsort(sample.x[0]), spread) if method.predictors > 1 else spread
-    weights = None if sample.weights is None else pick(sample.weights, kept)
-    thin = full_sample(tuple(pick(x, kept) for x in sample.x), weights, sample.span, method)
+    spread = to_device_of(np.linspace(0, rows - 1, THINNED_ROWS).round().astype(np.int64), sample.x[0])
+    kept = gather(argsort(sample.x[0]), spread) if method.predictors > 1 else spread
+    weights = None if sample.weights is None else gather(sample.weights, kept)
+    thin = full_sample(tuple(gather(x, kept) for x in sample.x), weights, sample.span, method)
     fewer = max(round(q * THINNED_ROWS / rows), min(q, ROWS_PER_TERM * method.terms))
     return replace(thin, neighbors=np.array([fewer]))

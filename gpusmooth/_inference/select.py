@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from .._backend import progress
-from .._backend.arrays import Array, beside
+from .._backend.arrays import Array, to_device_of
 from .._core.engine import Exact, Fit, Job
 from .._core.method import Method
 from .._core.smoother import Block
-from .._inputs.table import Table
+from .._data.table import Table
 from .._scatter.run import summaries
 from .._scatter.task import Task, Worker
 from .measure import leverages, measured
@@ -70,7 +70,7 @@ def pooled_scores(scores: Array, rows: Array) -> Array:
 
 
 def _scorer(spans: Array, least: int, criterion: str, job: Job, exact: Exact) -> Worker:
-    xp, sample = job.place.xp, job.sample
+    xp, sample = job.context.xp, job.sample
     job = replace(job, room=job.room / len(spans))
     pilot = pilot_for(job, exact) if job.method.iterations else None
     passes = len(spans) + (0 if pilot is None else 1 + job.method.iterations)
@@ -109,12 +109,12 @@ class _Candidate:
         sample = replace(job.sample, span=spans, neighbors=method.neighbor_counts(count, spans))
         self.smoother = at_rows(replace(job, sample=sample), exact)
         narrow = (method.adaptive and span < 1) & (method.wanted_neighbors(count, spans) < least)
-        self._penalty = beside(np.where(narrow, math.inf, 0.0)[:, None, None], sample.x[0])
+        self._penalty = to_device_of(np.where(narrow, math.inf, 0.0)[:, None, None], sample.x[0])
         diagnoses = self.smoother.at_rows.diagnoses
         self._leverage = None if diagnoses else measured(self.smoother.job, exact, leverages)
 
     def score(self, squares: Fit, rows: Array, floor: Array) -> Array:
-        xp, weights = self.smoother.job.place.xp, self.smoother.job.sample.weights
+        xp, weights = self.smoother.job.context.xp, self.smoother.job.sample.weights
         leverage: Array = squares.diagnostic if self._leverage is None else self._leverage
         leverage = leverage[..., 0] if weights is None else leverage[..., 0] * weights
         trace = xp.sum(leverage, axis=1)[:, None, None]

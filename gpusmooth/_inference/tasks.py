@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from enum import IntFlag
 
-from .._backend.arrays import Array, beside
+from .._backend.arrays import Array, to_device_of
 from .._core.engine import Exact, Fit, Job
 from .._core.robustness import mean
 from .._core.smoother import Block, Smoother, prepared, within_range
@@ -44,7 +44,7 @@ def _residuals(job: Job, exact: Exact) -> Worker:
 
 
 def _robust_weights(job: Job, exact: Exact) -> Worker:
-    smoother, xp, real = at_rows(job, exact), job.place.xp, job.sample.real
+    smoother, xp, real = at_rows(job, exact), job.context.xp, job.sample.real
 
     def work(block: Block) -> Fit:
         robust, doubtful = smoother.robust_weights(block.centred())
@@ -55,7 +55,7 @@ def _robust_weights(job: Job, exact: Exact) -> Worker:
 
 
 def _slopes(job: Job, exact: Exact) -> Worker:
-    smoother, xp = Smoother(replace(job, slopes=True), exact), job.place.xp
+    smoother, xp = Smoother(replace(job, slopes=True), exact), job.context.xp
     line = (job.sample.x[0] - job.sample.x[0][:, :1])[..., None]
 
     def work(block: Block) -> Fit:
@@ -73,7 +73,7 @@ def _slopes(job: Job, exact: Exact) -> Worker:
 
 
 def _statistics(job: Job, exact: Exact) -> Worker:
-    smoother, xp, sample = at_rows(job, exact), job.place.xp, job.sample
+    smoother, xp, sample = at_rows(job, exact), job.context.xp, job.sample
     trace, enp, delta = traces(smoother.job, exact)
     delta = xp.where(delta > INTERPOLATING * row_count(sample), delta, xp.nan)
     shared = xp.stack([trace, enp, delta, row_count(sample)], axis=1)[..., None]
@@ -105,7 +105,7 @@ def _by_robust_weights(job: Job, measure: Callable[[Array | None], Array]) -> Wo
 
 
 def _operator_norms(job: Job, exact: Exact) -> Worker:
-    (ready, outside), xp, heaviest = prepared(job), job.place.xp, job.sample.heaviest
+    (ready, outside), xp, heaviest = prepared(job), job.context.xp, job.sample.heaviest
 
     def norms(robust: Array | None) -> Array:
         found = xp.sqrt(measured(ready, exact, variances, robust))
@@ -116,11 +116,11 @@ def _operator_norms(job: Job, exact: Exact) -> Worker:
 
 
 def _status(job: Job, exact: Exact) -> Worker:
-    xp, sample, ready = job.place.xp, job.sample, prepared(replace(job, at=job.sample.x))[0]
+    xp, sample, ready = job.context.xp, job.sample, prepared(replace(job, at=job.sample.x))[0]
     raised = sample.neighbors > job.method.wanted_neighbors(sample.count, sample.span)
 
     def flags(robust: Array | None) -> Array:
-        status = beside(raised * float(FitStatus.NEIGHBORS_RAISED), sample.x[0])
+        status = to_device_of(raised * float(FitStatus.NEIGHBORS_RAISED), sample.x[0])
         lowered = xp.any(measured(ready, exact, dropped_terms, robust) > 0, axis=(1, 2))
         status = xp.where(lowered, status + float(FitStatus.DEGREE_LOWERED), status)
         if robust is not None:

@@ -4,7 +4,7 @@ from functools import reduce
 from operator import and_
 from typing import NamedTuple
 
-from .._backend.arrays import Array, argsort, namespace, pick, to_host
+from .._backend.arrays import Array, argsort, gather, namespace, to_host
 from .._core.sample import Points
 
 
@@ -24,7 +24,7 @@ def arrange(points: Points, look: bool = True) -> Arranged:
         x = points[0] if complete else xp.where(known, points[0], xp.inf)
         if not (look and to_host(xp.all(x[:, :-1] <= x[:, 1:]))):
             order = argsort(x)
-            x = pick(x, order)
+            x = gather(x, order)
         points, known = (x,), known if complete else xp.isfinite(x)
     if complete:
         return Arranged(points, order, None)

@@ -9,12 +9,12 @@ import numpy as np
 
 from .._backend import progress
 from .._backend.arrays import ALL, Array, to_host
+from .._backend.context import Context
 from .._backend.device import GPU_CALL_SECONDS, place_for
-from .._backend.place import Place
 from .._core.method import Method
-from .._inputs.arrays import like
-from .._inputs.columns import Result
-from .._inputs.table import Table
+from .._data.arrays import to_type_of
+from .._data.columns import Result
+from .._data.table import Table
 from .apart import smooth_apart
 from .choose import Work
 from .layout import Layout
@@ -59,25 +59,25 @@ def smooth_table(
         shared = math.inf if table.paired else work.shared_seconds(features, table.own_weights)
         return min(shared, work.own_windows(features).seconds)
 
-    def held(table: Table, some: slice, place: Place) -> Array:
-        result = Result(table.y, table.axis, rows, single, place)
+    def held(table: Table, some: slice, context: Context) -> Array:
+        result = Result(table.y, table.axis, rows, single, context)
         if table.y.count and table.targets:
-            work = Work(method, table.y.rows, table.targets, share, place.on_host, place.on_cupy, task)
-            _smooth(Layout(table, method, span[some], place, result, task), work)
+            work = Work(method, table.y.rows, table.targets, share, context.on_host, context.on_cupy, task)
+            _smooth(Layout(table, method, span[some], context, result, task), work)
         return result.finished()
 
-    def whole(place: Place) -> Array:
-        if place.on_host or table.y.is_on(place) or not (features and table.targets):
-            return held(table, ALL, place)
-        result = Result(table.y, table.axis, rows, single, place, flat=True)
-        smooth_streamed(table, place, result.view, held)
+    def whole(context: Context) -> Array:
+        if context.on_host or table.y.is_on(context) or not (features and table.targets):
+            return held(table, ALL, context)
+        result = Result(table.y, table.axis, rows, single, context, flat=True)
+        smooth_streamed(table, context, result.view, held)
         return result.finished()
 
     cpu_seconds = seconds(True)
     gpu_seconds = seconds(False) if cpu_seconds > GPU_CALL_SECONDS else math.inf
-    with place_for(table.y.array, device, cpu_seconds, gpu_seconds, result_cells=rows * features) as place:
-        finished = place.run(whole)
-    return finished if plain else like(finished, table.y.array)
+    with place_for(table.y.array, device, cpu_seconds, gpu_seconds, result_cells=rows * features) as context:
+        finished = context.run(whole)
+    return finished if plain else to_type_of(finished, table.y.array)
 
 
 def summaries(table: Table, method: Method, share: float, device: str, task: Task) -> Array:

@@ -8,23 +8,23 @@ from functools import partial
 import numpy as np
 
 from .._backend.arrays import Array, slices
-from .._backend.place import Place
+from .._backend.context import Context
 from .._backend.stream import block_bytes, stream
-from .._inputs.arrays import as_floats
-from .._inputs.columns import Columns
-from .._inputs.table import Table
+from .._data.arrays import as_floats
+from .._data.columns import Columns
+from .._data.table import Table
 
 
 def smooth_streamed(
-    table: Table, place: Place, result: Array, smooth: Callable[[Table, slice, Place], Array]
+    table: Table, context: Context, result: Array, smooth: Callable[[Table, slice, Context], Array]
 ) -> None:
     """Fill the host's (m, features) `result`. `smooth` takes a table of some features, held on the place."""
     own = {"y": True, "x": table.paired, "at": table.own_targets, "weights": table.own_weights}
     own["robust"] = table.robust is not None
     inputs: dict[str, Columns] = {name: getattr(table, name) for name in own if own[name]}
-    host, half = Place(np, "cpu", place.memory), replace(place, memory=place.memory // 2)
+    host, half = Context(np, "cpu", context.memory), replace(context, memory=context.memory // 2)
     feature_bytes = 8 * (len(result) + sum(columns.rows for columns in inputs.values()))
-    size = block_bytes(place, feature_bytes * table.y.count) // feature_bytes
+    size = block_bytes(context, feature_bytes * table.y.count) // feature_bytes
 
     def sources(features: slice) -> list[Array]:
         return [columns.read(features, host)[0] for columns in inputs.values()]
@@ -36,4 +36,4 @@ def smooth_streamed(
             setattr(block, name, Columns(array, 0, partial(as_floats, single=table.single and name == "y")))
         return [(smooth(block, features, half), result[:, features])]
 
-    stream(place, slices(table.y.count, size), sources, compute)
+    stream(context, slices(table.y.count, size), sources, compute)

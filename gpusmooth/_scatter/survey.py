@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, Index, to_host
-from .._inputs.weights import lowest_weight, positive, refuse_negative
+from .._data.weights import lowest_weight, positive, refuse_negative
 from .layout import CELLS_IN_CACHE, Layout, blocks_of
 
 
@@ -18,30 +18,30 @@ class Survey(NamedTuple):
 
 
 def survey(layout: Layout, features: Array) -> Survey:
-    table, usable, xp, rows = layout.table, layout.usable, layout.place.xp, layout.table.y.rows
-    place = layout.place.for_work(5e-10 * rows * len(features))
+    table, usable, xp, rows = layout.table, layout.usable, layout.context.xp, layout.table.y.rows
+    context = layout.context.for_work(5e-10 * rows * len(features))
 
     @cache
     def keys() -> Array:
-        return place.put(np.random.default_rng(0).integers(-(2**63), 2**63, (rows, 1)))
+        return context.put(np.random.default_rng(0).integers(-(2**63), 2**63, (rows, 1)))
 
     def look(block: Index) -> tuple[Array, Array] | None:
-        present = xp.isfinite(table.y.read(block, place))
-        lowest = place.put(np.zeros(()))
+        present = xp.isfinite(table.y.read(block, context))
+        lowest = context.put(np.zeros(()))
         if table.paired:
-            present &= xp.isfinite(table.x.read(block, place))
+            present &= xp.isfinite(table.x.read(block, context))
         if table.weights is not None and table.own_weights:
-            weights = table.weights.read(block, place)
+            weights = table.weights.read(block, context)
             present &= positive(weights)
             lowest = lowest_weight(weights)
-        if place.on_host and present.all():
+        if context.on_host and present.all():
             return None
         absent = xp.astype(~present[0, ...] if usable is None else ~present[0, ...] & usable.mT, xp.int64)
         return xp.stack([xp.sum(absent, axis=0), xp.sum(absent * keys(), axis=0)]), lowest
 
-    blocks = blocks_of(features, place.batch(40 * rows, max(4 * CELLS_IN_CACHE / rows, 256)))
+    blocks = blocks_of(features, context.batch(40 * rows, max(4 * CELLS_IN_CACHE / rows, 256)))
     seen = [
-        (block, found) for block, found in zip(blocks, place.map(look, blocks, 0.0), strict=True) if found
+        (block, found) for block, found in zip(blocks, context.map(look, blocks, 0.0), strict=True) if found
     ]
     absent, pattern = np.zeros((2, table.y.count), np.int64)
     if seen:

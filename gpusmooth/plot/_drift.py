@@ -10,8 +10,8 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from .._backend.arrays import Array
 from .._correct_drift import DriftCorrection
+from .._data.matrix import Matrix
 from .._drift.sequence import Sequence
-from .._inputs.matrix import Matrix
 from ._features import find, numbers, require
 
 MOST_BATCH_LABELS = 20

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, to_host
+from .._backend.context import Context
 from .._backend.device import HOST_MEMORY
-from .._backend.place import Place
-from .._inputs.arrays import as_array, as_floats
-from .._inputs.columns import Columns
-from .._inputs.labels import Labels, unlabelled
-from .._inputs.options import whole_number
-from .._inputs.table import Table
+from .._data.arrays import as_array, as_floats
+from .._data.columns import Columns
+from .._data.labels import Labels, unlabelled
+from .._data.options import whole_number
+from .._data.table import Table
 
-HOST = Place(np, "cpu", HOST_MEMORY)
+HOST = Context(np, "cpu", HOST_MEMORY)
 
 
 class Feature(NamedTuple):

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 
 from .._backend.arrays import Array
+from .._data.options import flag, positive_numbers
+from .._data.table import Table
 from .._fit_loess import LoessFit, fit_loess
-from .._inputs.options import flag, positive_numbers
-from .._inputs.table import Table
 from ._features import Feature, one_feature, require
 
 MOST_PANELS = 12

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from .._data.labels import labels_of
 from .._inference.select import best as best_of
 from .._inference.select import pooled_scores
-from .._inputs.labels import labels_of
 from .._select import BandwidthSelection, SpanSelection
 from ._features import find, numbers, require
 

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpusmooth as gs
 from gpusmooth._backend import arrays, stream
 from gpusmooth._backend.arrays import to_host
+from gpusmooth._backend.context import Context
 from gpusmooth._backend.cuda import borrow
-from gpusmooth._backend.place import Place
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_the_next_block_is_copied_while_this_one_is_computed(cupy, monkeypatch):
             assert all(staged.acquire(timeout=30) for _ in range(2))
         return [(arrays[0] + 1, out[block])]
 
-    stream.stream(Place(xp, cupy.cuda.Device(), 2**20), range(2), lambda n: [np.full(4, float(n))], compute)
+    stream.stream(Context(xp, cupy.cuda.Device(), 2**20), range(2), lambda n: [np.full(4, float(n))], compute)
     assert out.tolist() == [[1] * 4, [2] * 4]
 
 

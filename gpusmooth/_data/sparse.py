@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import Array, Index, beside, namespace, to_host
+from .._backend.arrays import Array, Index, namespace, to_device_of, to_host
+from .._backend.context import Context
 from .._backend.cuda import own_card
-from .._backend.place import Place
 from .arrays import as_floats, is_single_precision
 from .columns import Columns
 
@@ -34,19 +34,21 @@ class SparseColumns(Columns):
             self.matrix = matrix if axis == 0 else matrix.T
         self.rows, self.count = self.matrix.shape
         self.feature_shape, self._convert = (self.count,), convert
-        gap = beside(np.full(1, np.nan, np.float32 if is_single_precision(matrix) else float), matrix.data)
+        gap = to_device_of(
+            np.full(1, np.nan, np.float32 if is_single_precision(matrix) else float), matrix.data
+        )
         self._native = self.array = namespace(gap).broadcast_to(gap, matrix.shape)
         self._panels: dict[int, Any] = {}
         self._cutting = Lock()
 
-    def read(self, features: Index, place: Place, rows: Array | None = None) -> Array:
+    def read(self, features: Index, context: Context, rows: Array | None = None) -> Array:
         chosen = np.arange(*features.indices(self.count)) if isinstance(features, slice) else features
         with own_card(self.matrix):
-            blocks = [self._dense(*part, rows) for part in self._parts(chosen, place.memory)]
+            blocks = [self._dense(*part, rows) for part in self._parts(chosen, context.memory)]
             block = self._convert(
                 blocks[0] if len(blocks) == 1 else namespace(blocks[0]).concat(blocks, axis=1)
             )
-        return place.put(block)[None, ...]
+        return context.put(block)[None, ...]
 
     def _parts(self, features: Array, memory: int) -> list[tuple[Any, Array]]:
         """CSC matrices, each with the positions in it of some of the features."""
@@ -75,4 +77,4 @@ class SparseColumns(Columns):
 def positions_beside(index: Array, matrix: Any) -> Array:
     """`index` on the device of the matrix, from wherever the job runs."""
     there = type(index) is type(matrix.data) and index.device == matrix.data.device
-    return index if there else beside(to_host(index), matrix.data)
+    return index if there else to_device_of(to_host(index), matrix.data)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backend.arrays import Array
-from .arrays import as_array, as_floats, is_single_precision, like, loaded
+from .arrays import as_array, as_floats, is_single_precision, loaded, to_type_of
 from .columns import Columns
 from .coordinates import Ruler, has_zone
 from .kinds import is_dask, is_sparse
@@ -88,7 +88,7 @@ class Table:
         if values.ndim == 0:
             return values[()]
         stays = isinstance(self.y.array, np.ndarray) or values.dtype.kind == "m"
-        return self.labels.per_feature(values if stays else like(values, self.y.array), name)
+        return self.labels.per_feature(values if stays else to_type_of(values, self.y.array), name)
 
     def _check_x(self, x: Array, paired: bool) -> None:
         seen = f"x has shape {tuple(x.shape)} and y has shape {tuple(self.y.array.shape)}"

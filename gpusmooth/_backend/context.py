@@ -11,7 +11,7 @@ import numpy as np
 from .._config import LEAST_MEMORY, MIB
 from . import progress
 from .arrays import Array, Namespace, namespace, to_host
-from .cuda import native
+from .cuda import unwrap
 from .threads import Item, Result, map_threads, thread_limit
 
 # Below this much work, starting threads costs more than they save.
@@ -30,7 +30,7 @@ def _hold_memory(size: int) -> None:
 
 
 @dataclass(frozen=True)
-class Place:
+class Context:
     """An array library and device, with the bytes and threads that a job may use."""
 
     xp: Namespace
@@ -57,7 +57,7 @@ class Place:
         )
 
     def put(self, array: Array) -> Array:
-        array = native(array)
+        array = unwrap(array)
         if self.holds(array):
             return array
         return to_host(array) if self.on_host else self.xp.asarray(to_host(array), device=self.device)
@@ -67,7 +67,7 @@ class Place:
         fitting = self.memory / self.threads / bytes_each
         return max(1, int(min(fitting, in_cache) if self.on_host else fitting))
 
-    def for_work(self, seconds: float) -> "Place":
+    def for_work(self, seconds: float) -> "Context":
         """This place with as many threads as work of that many `seconds` on one core can use."""
         if not self.on_host:
             return self
@@ -83,19 +83,19 @@ class Place:
 
         return map_threads(step if progress.is_watched() else work, items, self.threads)
 
-    def run(self, job: Callable[["Place"], Result]) -> Result:
+    def run(self, job: Callable[["Context"], Result]) -> Result:
         """Run a whole job, and start it again in smaller blocks whenever a device runs out of memory."""
-        place = self
+        context = self
         while True:
             try:
-                return job(place)
+                return job(context)
             except MemoryError as error:
-                if place.on_host:
+                if context.on_host:
                     raise
-                if place.memory <= LEAST_MEMORY:
+                if context.memory <= LEAST_MEMORY:
                     raise MemoryError(
-                        f"{place.device} ran out of memory even in the smallest blocks ({error}). Free "
+                        f"{context.device} ran out of memory even in the smallest blocks ({error}). Free "
                         "some, pass y as a NumPy array so that its result stays on the host, or use "
                         "device='cpu'"
                     ) from None
-            place = replace(place, memory=max(place.memory // 4, LEAST_MEMORY))
+            context = replace(context, memory=max(context.memory // 4, LEAST_MEMORY))

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, Index, beside, is_cupy, namespace, pick, to_host, unsort
-from .._backend.cuda import native, own_card
-from .._backend.place import Place
+from .._backend.arrays import ALL, Array, Index, gather, is_cupy, namespace, to_device_of, to_host, unsort
+from .._backend.context import Context
+from .._backend.cuda import own_card, unwrap
 from .arrays import as_floats
 
 
@@ -17,7 +17,7 @@ class Columns:
 
     def __init__(self, array: Array, axis: int, convert: Callable[[Array], Array] = as_floats) -> None:
         self.array, self._convert = array, convert
-        self._native = array = native(array)
+        self._native = array = unwrap(array)
         xp = namespace(array)
         view = array if axis == 0 else xp.moveaxis(array, axis, 0)
         self.feature_shape: tuple[int, ...] = tuple(view.shape[1:])
@@ -34,8 +34,8 @@ class Columns:
                 view = np.reshape(view, (self.rows, self.count), copy=False)
         self.view = view
 
-    def is_on(self, place: Place) -> bool:
-        return place.holds(self._native)
+    def is_on(self, context: Context) -> bool:
+        return context.holds(self._native)
 
     def _index(self, features: Index) -> tuple[Index, ...]:
         if self.view.ndim == 2:
@@ -43,36 +43,38 @@ class Columns:
         flat = np.arange(features.start, features.stop) if isinstance(features, slice) else features
         return np.unravel_index(flat, self.feature_shape)
 
-    def read(self, features: Index, place: Place, rows: Array | None = None) -> Array:
+    def read(self, features: Index, context: Context, rows: Array | None = None) -> Array:
         """Return a (1, rows, features) block on the place's device, in the order of (1, r) `rows`."""
         view = self.view
         if not isinstance(view, np.ndarray):
             with own_card(view):
-                block = pick(view, features if isinstance(features, slice) else beside(features, view))
-            block = block if place.holds(block) else to_host(block)
+                block = gather(
+                    view, features if isinstance(features, slice) else to_device_of(features, view)
+                )
+            block = block if context.holds(block) else to_host(block)
         elif view.ndim > 2 or not isinstance(features, slice):
             by_rows = view.ndim == 2 and view.flags.c_contiguous
             block = view.take(features, axis=1) if by_rows else view[(ALL, *self._index(features))]
-        elif rows is not None and place.on_host and view.strides[0] >= view.strides[1]:
+        elif rows is not None and context.on_host and view.strides[0] >= view.strides[1]:
             block, rows = view[rows[0], features], None
         else:
             block = view[:, features]
-        block = place.put(self._convert(block))
+        block = context.put(self._convert(block))
         if rows is None:
             return block[None, ...]
-        if place.on_host and block.strides[0] < block.strides[1]:
+        if context.on_host and block.strides[0] < block.strides[1]:
             return block.T.take(rows[0], axis=1).T[None]
-        return pick(block[None, ...], rows)
+        return gather(block[None, ...], rows)
 
 
 class Result(Columns):
     """The output, kept where y is: on the place's device if y is there, else on the host."""
 
     def __init__(
-        self, y: Columns, axis: int, rows: int, single: bool, place: Place, flat: bool = False
+        self, y: Columns, axis: int, rows: int, single: bool, context: Context, flat: bool = False
     ) -> None:
         """If `flat`, the `view` is sure to be (rows, features)."""
-        xp, device = (place.xp, place.device) if y.is_on(place) else (np, "cpu")
+        xp, device = (context.xp, context.device) if y.is_on(context) else (np, "cpu")
         self._shape, self._axis = (rows, *y.feature_shape), axis
         dtype = xp.float32 if single else xp.float64
         self._flat = xp is not np or (flat and 0 < axis < len(y.feature_shape))
@@ -103,14 +105,14 @@ class Result(Columns):
         if isinstance(features, slice):
             view[rows, features] = block
         elif is_cupy(view):
-            view[:, beside(features, view)] = block
+            view[:, to_device_of(features, view)] = block
         else:
             # The standard has no assignment by positions, so the stretch that holds them is rewritten.
             stretch = np.arange(features[0], features[-1] + 1)
             source = np.searchsorted(features, stretch)
             part = slice(int(features[0]), int(features[-1]) + 1)
-            chosen = beside(features[source] == stretch, view)
-            view[:, part] = xp.where(chosen, pick(block, beside(source, view)), view[:, part])
+            chosen = to_device_of(features[source] == stretch, view)
+            view[:, part] = xp.where(chosen, gather(block, to_device_of(source, view)), view[:, part])
 
     def finished(self) -> Array:
         if not self._flat:

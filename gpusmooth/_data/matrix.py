@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, beside, namespace, to_host
-from .._backend.place import Place
-from .arrays import as_array, as_floats, is_single_precision, like
+from .._backend.arrays import ALL, Array, namespace, to_device_of, to_host
+from .._backend.context import Context
+from .arrays import as_array, as_floats, is_single_precision, to_type_of
 from .columns import Columns
 from .labels import labels_of
 
@@ -39,7 +39,7 @@ class Matrix:
                 "If it goes with the other axis of y, pass that as axis"
             )
 
-    def read(self, rows: Any, columns: Any, place: Place) -> Array:
+    def read(self, rows: Any, columns: Any, context: Context) -> Array:
         """A float64 block on the place. Each index is a slice, or positions on the host.
 
         Unlike `Columns.read`, this cuts out the rows first, so that only they travel to a device.
@@ -51,21 +51,23 @@ class Matrix:
             if isinstance(block, np.ndarray):
                 block = block[(ALL,) * axis + (index,)]  # take would first copy the whole strided block
             else:
-                block = namespace(block).take(block, beside(index, block), axis=axis)
-        return as_floats(place.put(as_floats(block, self.single)))
+                block = namespace(block).take(block, to_device_of(index, block), axis=axis)
+        return as_floats(context.put(as_floats(block, self.single)))
 
     def output(
-        self, shape: tuple[int, ...], place: Place, dtype: str | None = None, there: bool = False
+        self, shape: tuple[int, ...], context: Context, dtype: str | None = None, there: bool = False
     ) -> Array:
         """Room for a result: on the place if y is, or if it is wanted `there`, and else on the host."""
-        xp, device = (place.xp, place.device) if there or place.holds(self.view) else (np, "cpu")
+        xp, device = (context.xp, context.device) if there or context.holds(self.view) else (np, "cpu")
         dtype = dtype or ("float32" if self.single else "float64")
         return xp.empty(shape, dtype=getattr(xp, dtype), device=device)
 
     def like_y(self, result: Array) -> Array:
         """Give a (rows, columns) result the orientation, array type and device of y."""
         result = to_host(result) if isinstance(self.view, np.ndarray) else result
-        return like(result[:, 0] if self.given.ndim == 1 else result.T if self.axis else result, self.given)
+        return to_type_of(
+            result[:, 0] if self.given.ndim == 1 else result.T if self.axis else result, self.given
+        )
 
 
 def store(output: Array, index: Any, values: Array) -> None:

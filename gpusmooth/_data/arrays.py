@@ -10,7 +10,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .._backend.arrays import Array, beside, namespace
+from .._backend.arrays import Array, namespace, to_device_of
 from .._backend.cuda import card_of, own_card
 from .kinds import is_dask, is_dask_frame, is_sparse
 
@@ -145,8 +145,8 @@ def as_floats(array: Array, single: bool = False) -> Array:
     return xp.astype(array, dtype, copy=False)
 
 
-def like(result: Array, y: Array) -> Array:
+def to_type_of(result: Array, y: Array) -> Array:
     """Give `result` the array type and device of `y`."""
     if isinstance(y, np.ma.MaskedArray):
         return np.ma.masked_invalid(result, copy=False)
-    return beside(result, y)
+    return to_device_of(result, y)
