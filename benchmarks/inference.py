@@ -14,7 +14,8 @@ from jobs import table
 from skmisc.loess import loess as skmisc_loess
 
 import gpusmooth as gs
-from gpusmooth._inference import measure, operator
+from gpusmooth._engines import protocol
+from gpusmooth._inference import statistics
 
 SAMPLED_FEATURES = 10
 
@@ -86,10 +87,10 @@ def bands():
 
 def approximations():
     rng, worst = np.random.default_rng(0), {}
-    operator.BANDED_ROWS = 0  # so that narrow windows are approximated too
+    statistics.BANDED_ROWS = 0  # so that narrow windows are approximated too
     for rows, owner, limit, names in (
-        (12_000, measure, "EXACT_ROWS", ("trace", "enp", "residual_scale", "stderr")),
-        (3500, operator, "DENSE_ROWS", ("df",)),
+        (12_000, protocol, "EXACT_ROWS", ("trace", "enp", "residual_scale", "stderr")),
+        (3500, statistics, "DENSE_ROWS", ("df",)),
     ):
         clusters = rng.integers(0, 5, rows) + 0.01 * rng.normal(size=rows)
         for x in (rng.uniform(size=rows), rng.lognormal(0, 1.5, rows), clusters):

@@ -3,18 +3,17 @@
 from importlib import import_module
 from types import ModuleType
 
-from ._backend.device import DeviceChoice, which_device
+from ._api.fit_loess import LoessFit, fit_loess
+from ._api.gaussian_smooth import gaussian_smooth
+from ._api.select import BandwidthSelection, SpanSelection, select_bandwidth, select_span
+from ._api.smoothers import kernel_smooth, loess
+from ._api.which_device import DeviceChoice, which_device
+from ._api.widths import fwhm_to_sigma, sigma_to_fwhm
 from ._config import config
 from ._correct_drift import DriftCorrection, DriftReport, correct_drift
 from ._drift.removal import DriftStatus
-from ._fit_loess import LoessFit, fit_loess
-from ._gaussian_smooth import gaussian_smooth
 from ._inference.tasks import FitStatus
-from ._kernel_smooth import kernel_smooth
-from ._loess import loess
 from ._normalize_cyclic import normalize_cyclic
-from ._select import BandwidthSelection, SpanSelection, select_bandwidth, select_span
-from ._widths import fwhm_to_sigma, sigma_to_fwhm
 
 __all__ = [
     "BandwidthSelection",

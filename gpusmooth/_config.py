@@ -1,7 +1,7 @@
 """Settings that change how a result is computed, never what it is."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -9,6 +9,7 @@ from typing import Literal
 
 MIB = 2**20
 LEAST_MEMORY = MIB
+HOST_MEMORY = 256 * MIB
 
 Switch = bool | Literal["auto"]
 
@@ -18,6 +19,7 @@ class Settings:
     memory: int | None = None
     compiled: Switch = "auto"
     progress: Switch = "auto"
+    engines: tuple[str, ...] = ()
 
 
 settings: ContextVar[Settings] = ContextVar("gpusmooth_settings", default=Settings())  # noqa: B039 (frozen)
@@ -62,6 +64,21 @@ def config(
         chosen = replace(chosen, compiled=_switch(compiled, "compiled"))
     if progress is not None:
         chosen = replace(chosen, progress=_switch(progress, "progress"))
+    with _using(chosen):
+        yield
+
+
+def use_engines(*names: str) -> AbstractContextManager[None]:
+    """For tests and benchmarks: take the first of these engines that supports a job, whatever its cost."""
+    return _using(replace(settings.get(), engines=names))
+
+
+def host_memory() -> int:
+    return settings.get().memory or HOST_MEMORY
+
+
+@contextmanager
+def _using(chosen: Settings) -> Iterator[None]:
     token = settings.set(chosen)
     try:
         yield

@@ -2,11 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from ._api.methods import MOST_ITERATIONS
 from ._backend.arrays import Array
 from ._backend.context import Context
-from ._backend.device import GPU_CORES, place_for
-from ._core.kernels import KERNELS
-from ._core.method import Method
 from ._data.arrays import to_type_of
 from ._data.matrix import Matrix
 from ._data.options import one_of, positive_number, whole_number
@@ -16,7 +14,11 @@ from ._drift.pooling import pooled_blend
 from ._drift.readings import Scale
 from ._drift.removal import Removal
 from ._drift.sequence import Sequence
-from ._methods import MOST_ITERATIONS
+from ._execute.device import Estimate
+from ._execute.plan import Plan, entry_point, plan
+from ._local.kernels import KERNELS
+from ._local.method import Method
+from ._tuning import GPU_WORTH_CORES
 
 SECONDS_PER_CELL, SECONDS_PER_QC_CELL = 7e-9, 7e-8
 # Starting the kernels, however small the table.
@@ -57,6 +59,7 @@ class DriftCorrection(NamedTuple):
         return f"DriftCorrection({', '.join(tables)}, report=<{', '.join(DriftReport._fields)}>)"
 
 
+@entry_point
 def correct_drift(
     y: Any,
     order: Any,
@@ -71,7 +74,7 @@ def correct_drift(
     min_qc: int = 3,
     axis: int | str = 0,
     device: str = "auto",
-) -> DriftCorrection:
+) -> Plan[DriftCorrection]:
     """Remove each feature's drift within batches, and the offsets between them, using QC injections.
 
     Trends are fitted to the logarithms of the QCs alone. They are constant beyond a feature's first and
@@ -154,15 +157,17 @@ def correct_drift(
             removal.remove(fit, max(min_qc, method.fewest_neighbors))
         return removal
 
-    with place_for(matrix.given, device, seconds, GPU_SECONDS + seconds / GPU_CORES) as context:
-        done = context.run(correct)
+    def job(context: Context) -> DriftCorrection:
+        done = correct(context)
         columns = slice(None) if matrix.given.ndim == 2 else 0
         report = [to_type_of(done.report[i, columns], matrix.given) for i in range(3)]
         corrected, trend, status = map(matrix.like_y, (done.corrected, done.trend, done.status))
-    labels = matrix.labels
-    return DriftCorrection(
-        labels.like_y(corrected),
-        labels.like_y(trend),
-        labels.with_rows(status, sequence.labels, "batch"),
-        DriftReport(*map(labels.per_feature, report, DriftReport._fields)),
-    )
+        labels = matrix.labels
+        return DriftCorrection(
+            labels.like_y(corrected),
+            labels.like_y(trend),
+            labels.with_rows(status, sequence.labels, "batch"),
+            DriftReport(*map(labels.per_feature, report, DriftReport._fields)),
+        )
+
+    return plan(job, matrix.given, device, lambda: Estimate(seconds, GPU_SECONDS + seconds / GPU_WORTH_CORES))

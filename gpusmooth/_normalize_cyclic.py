@@ -4,17 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from ._api.methods import MOST_ITERATIONS
 from ._backend import progress
 from ._backend.arrays import Array
 from ._backend.context import Context
-from ._backend.device import GPU_CORES, place_for
 from ._cyclic.curves import LINE, Lowess
 from ._cyclic.cycles import Samples
 from ._data.arrays import as_floats
 from ._data.matrix import Matrix
 from ._data.options import one_of, positive_number, whole_number
-from ._data.weights import lowest_weight, positive, refuse_negative
-from ._methods import MOST_ITERATIONS
+from ._data.presence import is_present, lowest_weight, refuse_negative
+from ._execute.device import Estimate
+from ._execute.plan import Plan, entry_point, plan
+from ._tuning import GPU_WORTH_CORES
 
 METHODS = {"fast": Samples.fast, "pairs": Samples.pairs, "affy": Samples.affy}
 # Half a million curves a cycle. A table with more samples than this is most likely transposed.
@@ -24,6 +26,7 @@ SECONDS_PER_CELL_AND_PASS = 1.2e-8
 GPU_STEP_SECONDS = 0.02
 
 
+@entry_point
 def normalize_cyclic(
     y: Any,
     *,
@@ -34,7 +37,7 @@ def normalize_cyclic(
     weights: Any = None,
     axis: int | str | None = None,
     device: str = "auto",
-) -> Array:
+) -> Plan[Array]:
     """Normalize samples to each other by cyclic loess, as limma's ``normalizeCyclicLoess`` does.
 
     NaN, ±inf and masked cells are left out of the fits and stay missing. No other value is lost.
@@ -102,8 +105,13 @@ def normalize_cyclic(
                 cycle(samples)
         return samples.values
 
-    with place_for(matrix.given, device, seconds, GPU_STEP_SECONDS * steps + seconds / GPU_CORES) as context:
-        return matrix.labels.like_y(matrix.like_y(context.run(normalize).T))
+    estimate = Estimate(seconds, GPU_STEP_SECONDS * steps + seconds / GPU_WORTH_CORES)
+    return plan(
+        lambda context: matrix.labels.like_y(matrix.like_y(normalize(context).T)),
+        matrix.given,
+        device,
+        lambda: estimate,
+    )
 
 
 def _check_size(matrix: Matrix, span: float, method: str) -> None:
@@ -132,7 +140,7 @@ def _gene_weights(weights: Any, matrix: Matrix) -> Array | None:
     if matrix.rows == 0:
         return None
     refuse_negative(float(lowest_weight(weights)))
-    weights = np.where(positive(weights), weights, 0.0)
+    weights = np.where(is_present(weights=weights), weights, 0.0)
     if not weights.any():
         raise ValueError("weights are all zero or missing, so no gene is left to fit the curves to")
     return None if weights.min() == weights.max() else weights / weights.max()

@@ -7,20 +7,20 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from ._backend.arrays import Array
-from ._core.kernels import KERNELS
-from ._core.method import Method
+from ._api.hints import ArrayLike, Auto, Degree, Spans, Surface, Widths
+from ._api.methods import DEFAULT_SPAN, is_auto
+from ._api.select import select_span
+from ._api.smoothers import kernel_smooth, loess
+from ._api.widths import sigma_to_fwhm
+from ._backend.arrays import HostArray
 from ._data.arrays import as_array, as_floats, loaded
 from ._data.kinds import is_labelled, is_sparse
 from ._data.labels import labels_of, unlabelled
 from ._data.options import one_of, whole_number
+from ._data.presence import is_present
 from ._data.table import Table
-from ._data.weights import positive
-from ._kernel_smooth import kernel_smooth
-from ._loess import loess
-from ._methods import DEFAULT_SPAN, is_auto
-from ._select import select_span
-from ._widths import sigma_to_fwhm
+from ._local.kernels import KERNELS, KernelName
+from ._local.method import Extrapolation, Method
 
 __all__ = ["KernelRegressor", "LoessRegressor"]
 
@@ -31,7 +31,7 @@ UNBOUNDED = 1e7
 class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """A local fit has no coefficients, so fitting keeps the data and predicting does the work."""
 
-    def _smooth(self, at: Any) -> Array:
+    def _smooth(self, at: Any) -> HostArray:
         raise NotImplementedError
 
     def _choose_window(self) -> None:
@@ -66,7 +66,7 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         self._smooth(self.X_[:0])  # checks the parameters, at no targets
         return self
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: ArrayLike) -> HostArray:
         """Evaluate the fit.
 
         Parameters
@@ -81,7 +81,7 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         check_is_fitted(self)
         return self._smooth(self._predictors(X, reset=False))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return R², averaged over the outputs, on the cells of `y` that are present.
 
         Parameters
@@ -145,23 +145,23 @@ class LoessRegressor(_LocalRegressor):
 
     def __init__(
         self,
-        span: Any = None,
+        span: Spans | Auto | None = None,
         *,
         neighbors: int | None = None,
-        degree: int = 1,
-        kernel: str = "tricube",
+        degree: Degree = 1,
+        kernel: KernelName = "tricube",
         sigma_ratio: float = 0.4,
         iterations: int = 0,
         normalize: bool = True,
-        extrapolate: str = "polynomial",
-        surface: str = "exact",
+        extrapolate: Extrapolation = "polynomial",
+        surface: Surface = "exact",
         device: str = "auto",
     ) -> None:
         self.span, self.neighbors, self.degree = span, neighbors, degree
         self.kernel, self.sigma_ratio, self.iterations = kernel, sigma_ratio, iterations
         self.normalize, self.extrapolate, self.surface, self.device = normalize, extrapolate, surface, device
 
-    def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Self:
         """Keep the training data.
 
         Parameters
@@ -191,12 +191,11 @@ class LoessRegressor(_LocalRegressor):
             self.degree_ = max(degree for degree in degrees if fewest[degree] <= rows)
             self.span_ = max(DEFAULT_SPAN, fewest[self.degree_] / rows)
         elif is_auto(self.span) and self.neighbors is None:
-            options = {
-                name: value for name, value in self.get_params().items() if name not in ("span", "neighbors")
-            }
+            names = ("degree", "kernel", "sigma_ratio", "iterations", "normalize", "device")
+            options = {name: getattr(self, name) for name in names}
             self.span_ = select_span(self.X_, self.y_, weights=self.weights_, **options).span
 
-    def _smooth(self, at: Any) -> Array:
+    def _smooth(self, at: Any) -> HostArray:
         options = {**self.get_params(), "span": self.span_, "degree": self.degree_}
         return loess(self.X_, self.y_, at=at, weights=self.weights_, **options)
 
@@ -231,17 +230,17 @@ class KernelRegressor(_LocalRegressor):
 
     def __init__(
         self,
-        bandwidth: Any = None,
+        bandwidth: Widths | Auto | None = None,
         *,
-        fwhm: Any = None,
-        kernel: str = "gaussian",
-        degree: int = 0,
+        fwhm: Widths | None = None,
+        kernel: KernelName = "gaussian",
+        degree: Degree = 0,
         device: str = "auto",
     ) -> None:
         self.bandwidth, self.fwhm, self.kernel = bandwidth, fwhm, kernel
         self.degree, self.device = degree, device
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Keep the training data.
 
         Parameters
@@ -265,19 +264,19 @@ class KernelRegressor(_LocalRegressor):
             kernel = KERNELS[one_of(self.kernel, "kernel", KERNELS)]
             self.bandwidth_ = table.ruler.as_given(sigma_to_fwhm(_scott(table)) / kernel.fwhm)
 
-    def _smooth(self, at: Any) -> Array:
+    def _smooth(self, at: Any) -> HostArray:
         options = {**self.get_params(), "bandwidth": self.bandwidth_}
         return kernel_smooth(self.X_, self.y_, at=at, weights=self.weights_, **options)
 
 
-def _scott(table: Table) -> Array:
+def _scott(table: Table) -> HostArray:
     """Each predictor's σ, from the rows that are present for any output."""
     x, y = table.ruler(table.x.array), table.arrays[1]
-    counts = np.isfinite(x).all(axis=1, keepdims=True)
-    counts = counts if is_sparse(y) else counts & np.isfinite(as_floats(y)).reshape(len(x), -1)
+    counts = np.all(is_present(x), axis=1, keepdims=True)
+    counts = counts if is_sparse(y) else counts & np.asarray(is_present(as_floats(y))).reshape(len(x), -1)
     if table.weights is not None:
         weights = as_floats(table.weights.array).reshape(len(x), -1)
-        counts = np.where(positive(weights), weights, 0.0) * counts
+        counts = np.where(is_present(weights=weights), weights, 0.0) * counts
     counts = counts.max(axis=1).astype(np.float64)
     x, counts = x[counts > 0], counts[counts > 0]
     if len(x) == 0:

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections import Counter
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -17,20 +16,19 @@ import pytest
 import gpusmooth as gs
 from gpusmooth._backend.arrays import to_host
 from gpusmooth._backend.cuda import why_no_gpu
-from gpusmooth._compiled.specialise import specialise
-from gpusmooth._core.covered import CoveredEngine
-from gpusmooth._core.running import RunningEngine
-from gpusmooth._core.tiled import TiledEngine
-from gpusmooth._scatter import choose
+from gpusmooth._config import use_engines
+from gpusmooth._engines import numba as numba_engines
+from gpusmooth._engines.loops.specialise import specialise
 
+# For each short name, the engines to take: the first that supports a job.
 ENGINES = {
-    "shared": TiledEngine,
-    "tiled": TiledEngine,
-    "running": RunningEngine,
-    "covered": CoveredEngine,
-    "compiled": choose.compiled_engine,
+    "shared": ("cuda_products", "shared_tiles"),
+    "tiled": ("own_tiles",),
+    "running": ("running_sums", "own_tiles"),
+    "proxies": ("proxy_points", "own_tiles"),
+    "compiled": ("numba_loops", "numba_own_tiles", "cuda_loops", "own_tiles"),
 }
-
+R_VALUES = Path(__file__).parent / "r"
 
 # Tests of NumPy's engines must not move to a GPU where there is one.
 os.environ["GPUSMOOTH_DEVICE"] = "cpu"
@@ -127,25 +125,8 @@ def xp(request):
     return library(request.param)
 
 
-@contextmanager
 def forced(name):
-    """Use one engine wherever it applies, whatever the size of the job."""
-    chosen = choose.Work.own_windows
-
-    def own_windows(work, features):
-        applies = (
-            work.on_host and work.method.predictors == 1 and (work.method.kernel.compact or name != "running")
-        )
-        engine = ENGINES[name] if applies else TiledEngine
-        if name == "compiled" and work.on_cupy and work.method.predictors == 1:
-            engine = choose.gpu_engine
-        return chosen(work, features)._replace(engine=engine)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(choose.Work, "own_windows", own_windows)
-        patch.setattr(choose, "uses_numba", lambda _: name == "compiled")
-        patch.setattr(choose.Work, "shares_windows", lambda *_: name == "shared")
-        yield
+    return use_engines(*ENGINES[name])
 
 
 @pytest.fixture(
@@ -165,11 +146,11 @@ def engine(request):
 @pytest.fixture
 def interpreted(monkeypatch):
     """Run the CPU's loops as plain Python, for tests of more variants than there is time to compile."""
-    from gpusmooth._compiled import cpu, engine, lanes
+    from gpusmooth._engines.loops import simd, with_numba
 
-    provided = {"UNSIGNED": int, "NEW_LANES": lambda: np.ones(lanes.LANES_LENGTH)}
-    loops = partial(specialise, modules=cpu.MODULES, jit=lambda f: f, hypot=np.hypot, **provided)
-    monkeypatch.setattr(engine, "loops", cache(loops))
+    provided = {"UNSIGNED": int, "NEW_LANES": lambda: np.ones(simd.LANES_LENGTH)}
+    loops = partial(specialise, modules=with_numba.MODULES, jit=lambda f: f, library=np, **provided)
+    monkeypatch.setattr(numba_engines, "loops", cache(loops))
 
 
 @pytest.fixture

@@ -8,6 +8,10 @@ import numpy as np
 PROFILES = {
     "tricube": lambda u: np.clip(1 - u**3, 0, None) ** 3,
     "epanechnikov": lambda u: np.clip(1 - u**2, 0, None),
+    "biweight": lambda u: np.clip(1 - u**2, 0, None) ** 2,
+    "triweight": lambda u: np.clip(1 - u**2, 0, None) ** 3,
+    "triangular": lambda u: np.clip(1 - u, 0, None),
+    "cosine": lambda u: np.where(u < 1, np.cos(np.pi * u / 2), 0),
     "uniform": lambda u: (u <= 1).astype(float),
 }
 
@@ -64,7 +68,7 @@ def loess_one(
     if n == 0:
         return np.full(len(at), np.nan)
     scale = np.array([trimmed_deviation(column) for column in x.T]) if d > 1 and normalize else np.ones(d)
-    fewest = math.comb(d + degree, degree) + 2 * (kernel in ("tricube", "epanechnikov"))
+    fewest = math.comb(d + degree, degree) + 2 * (kernel not in ("uniform", "gaussian"))
     q = min(n, max(fewest, neighbors or math.floor(span * n + 1e-5)))
 
     def fit(target, robust):

@@ -7,21 +7,17 @@ PACKAGE = Path(__file__).parents[1] / "gpusmooth"
 # Each may import only from the lines above its own.
 LAYERS = [
     "_config",
+    "_tuning",
     "_backend",
-    "_widths",
-    "_data _core",
-    "_compiled _methods _grid",
-    "_scatter",
-    "_inference _containers _cyclic",
-    "_select",
-    "_run _fit_loess",
-    "_loess _kernel_smooth _normalize_cyclic",
-    "_gaussian_smooth _drift",
-    "_correct_drift",
+    "_data _local",
+    "_engines",
+    "_execute",
+    "_inference _grid",
+    "_api",
+    "_cyclic _drift",
+    "_correct_drift _normalize_cyclic",
     "plot sklearn __init__",
 ]
-# On a GPU, medians are selected by a kernel of ours, and a card must pass a real job before it is chosen.
-EXCEPTIONS = {("_core/robustness.py", "_compiled"), ("_backend/device.py", "_compiled")}
 
 
 def test_no_module_imports_from_above():
@@ -34,4 +30,4 @@ def test_no_module_imports_from_above():
                 target = (node.module or node.names[0].name).split(".")[0]
                 if level[target] >= level[parts[0]]:
                     upward.add((path.relative_to(PACKAGE).as_posix(), target))
-    assert upward == EXCEPTIONS
+    assert not upward

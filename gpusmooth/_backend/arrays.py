@@ -1,15 +1,18 @@
 """Array operations that the standard lacks, or that NumPy does much faster in its own way."""
 
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import array_api_compat as compat
 import array_api_extra as xpx
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 
 from . import blas
 
 Array: TypeAlias = Any
+HostArray: TypeAlias = NDArray[Any]
 Namespace: TypeAlias = Any
 Index: TypeAlias = Any  # a slice, an array of positions, or Runs
 
@@ -26,6 +29,11 @@ class Runs(NamedTuple):
 def namespace(array: Array) -> Namespace:
     # NumPy 2 follows the standard, and its compatibility wrapper takes 0.2 s to import.
     return np if isinstance(array, np.ndarray | np.generic) else compat.array_namespace(array)
+
+
+def is_host(array: Array) -> bool:
+    """Whether its values can be looked at without waiting for a device."""
+    return isinstance(array, np.ndarray)
 
 
 def is_cupy(array: Array) -> bool:
@@ -72,6 +80,11 @@ def contiguous(array: Array) -> Array:
     return array.contiguous() if compat.is_torch_array(array) else array
 
 
+def unrepeated(array: Any) -> Any:
+    """Of a NumPy or CuPy array that is one row broadcast along its first axis, that row."""
+    return array[:1] if array.ndim > 1 and array.strides[0] == 0 else array
+
+
 def slices(total: int, step: int) -> list[slice]:
     """Cut `range(total)` into the fewest nearly equal parts of at most `step`."""
     parts = -(-total // max(step, 1))
@@ -94,8 +107,8 @@ def gather(array: Array, index: Index) -> Array:
         index = index.starts[:, None] + positions(index.width, array)
     if index.ndim == 1:
         return xp.take(array, index, axis=1)
-    if (xp is np or is_cupy(array)) and array.strides[0] == 0:
-        array = array[:1]  # one row, broadcast
+    if xp is np or is_cupy(array):
+        array = unrepeated(array)
     groups, rows, *rest = array.shape
     if groups > 1:
         index = index + rows * positions(groups, index)[:, None]
@@ -119,6 +132,29 @@ def unsort(array: Array, order: Array) -> Array:
     return restored
 
 
+def scatter(values: Array, index: Array, rows: int, fill: float) -> Array:
+    """Undo `gather` for ascending (g, r) positions among that many `rows`. The other rows hold `fill`."""
+    xp = namespace(values)
+    every_row = xp.broadcast_to(positions(rows, index), (index.shape[0], rows))
+    slots = xp.minimum(searchsorted(index, every_row), index.shape[1] - 1)
+    return xp.where((gather(index, slots) == every_row)[..., None], gather(values, slots), fill)
+
+
+def add_at(total: Array, index: Index, values: Array) -> None:
+    """Add (g, r, k) values to the rows of `total` that `gather` would select, which ascend."""
+    if isinstance(index, slice):
+        total[:, index, :] += values
+        return
+    if isinstance(index, Runs):
+        index = index.starts[:, None] + positions(index.width, total)
+    if index.ndim == 1:
+        index = index[None, :]
+    if is_host(total) or is_cupy(total):
+        total[positions(total.shape[0], total)[:, None], index] += values
+    else:
+        total += scatter(values, index, total.shape[1], 0.0)  # the standard has no assignment by positions
+
+
 def nth_true(mask: Array, ranks: Array) -> Array:
     """The positions of the True values with these `ranks`, counted from 0, in a flat `mask`."""
     if isinstance(mask, np.ndarray):
@@ -128,15 +164,18 @@ def nth_true(mask: Array, ranks: Array) -> Array:
     return xp.searchsorted(xp.cumulative_sum(xp.astype(mask, xp.int64)), ranks, side="right")
 
 
-def searchsorted(ordered: Array, values: Array, side: Any = "left") -> Array:
+def searchsorted(ordered: Array, values: Array, side: Literal["left", "right"] = "left") -> Array:
     """Find (g, m) values in (g, n) sorted rows."""
     xp = namespace(ordered)
-    if xp is not np:
+    if isinstance(ordered, np.ndarray):
+        if len(ordered) == 1:
+            return ordered[0].searchsorted(values[0], side)[None, :]
+        if values.shape[1] >= 16:
+            return np.stack([row.searchsorted(values[i], side) for i, row in enumerate(ordered)])
+    else:
         ordered, values = contiguous(ordered), contiguous(values)
-    if ordered.shape[0] == 1:
-        return xp.searchsorted(ordered[0, :], values[0, :], side=side)[None, :]
-    if xp is np and values.shape[1] >= 16:
-        return np.stack([row.searchsorted(some, side) for row, some in zip(ordered, values, strict=True)])
+        if ordered.shape[0] == 1:
+            return xp.searchsorted(ordered[0, :], values[0, :], side=side)[None, :]
     return xpx.searchsorted(ordered, values, side=side, xp=xp)
 
 
@@ -144,6 +183,29 @@ def dot(left: Array, right: Array) -> Array:
     """Sum the products along the last axis."""
     # CuPy's vecdot is a batch of tiny matrix products, and several times slower.
     return (left * right).sum(axis=-1) if is_cupy(left) else namespace(left).vecdot(left, right)
+
+
+def norm(coordinates: Sequence[Array]) -> Array:
+    """The distance of points from the origin."""
+    xp = namespace(coordinates[0])
+    if len(coordinates) == 1:
+        return xp.abs(coordinates[0])
+    squares = coordinates[0] * coordinates[0]
+    for coordinate in coordinates[1:]:
+        squares += coordinate * coordinate
+    return xp.sqrt(squares)
+
+
+def abs_in_place(array: Array) -> Array:
+    return np.abs(array, out=array) if isinstance(array, np.ndarray) else namespace(array).abs(array)
+
+
+def zero_unless(xp: Namespace, condition: Array, values: Array) -> Array:
+    """``where(condition, values, 0)``, which may overwrite the values."""
+    if isinstance(values, np.ndarray):
+        np.copyto(values, 0.0, where=~condition)
+        return values
+    return xp.where(condition, values, 0.0)
 
 
 def differences(rows: Array, targets: Array) -> Array:

@@ -1,21 +1,22 @@
 """Where a job runs, and what it may use there."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
 
-from .._config import LEAST_MEMORY, MIB
+from .. import _tuning as tuning
+from .._config import MIB
 from . import progress
 from .arrays import Array, Namespace, namespace, to_host
 from .cuda import unwrap
-from .threads import Item, Result, map_threads, thread_limit
+from .threads import Item, Result, map_threads, stop_if_failed, thread_limit
 
-# Below this much work, starting threads costs more than they save.
-THREAD_START_SECONDS = 1e-3
+# NumPy, CuPy, or any other library on its own device.
+DeviceKind = Literal["cpu", "cuda", "other"]
+
 # The largest freed array by which glibc adjusts how much memory it holds on to.
 LARGEST_HINT = 31 * MIB
 
@@ -29,14 +30,17 @@ def _hold_memory(size: int) -> None:
     np.empty(size, np.uint8)
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     """An array library and device, with the bytes and threads that a job may use."""
 
     xp: Namespace
     device: Any
     memory: int
     threads: int = 1
+
+    @classmethod
+    def host(cls, memory: int) -> "Context":
+        return cls(np, "cpu", memory)
 
     @property
     def on_host(self) -> bool:
@@ -46,6 +50,21 @@ class Context:
     @property
     def on_cupy(self) -> bool:
         return self.xp is not np and bool(compat.is_cupy_namespace(self.xp))
+
+    @property
+    def kind(self) -> DeviceKind:
+        if self.on_host:
+            return "cpu"
+        return "cuda" if self.on_cupy else "other"
+
+    @property
+    def name(self) -> str:
+        return f"cuda:{self.device.id}" if self.on_cupy else str(self.device)
+
+    @property
+    def option(self) -> str:
+        """The `device` argument that keeps an inner call of a public function here."""
+        return "auto" if self.kind == "other" else self.name
 
     def holds(self, array: Array) -> bool:
         if self.on_host or isinstance(array, np.ndarray):
@@ -57,6 +76,7 @@ class Context:
         )
 
     def put(self, array: Array) -> Array:
+        """The array on this device, copied only if it is elsewhere."""
         array = unwrap(array)
         if self.holds(array):
             return array
@@ -68,34 +88,30 @@ class Context:
         return max(1, int(min(fitting, in_cache) if self.on_host else fitting))
 
     def for_work(self, seconds: float) -> "Context":
-        """This place with as many threads as work of that many `seconds` on one core can use."""
+        """With as many threads as work of that many `seconds` on one core can use."""
         if not self.on_host:
             return self
         _hold_memory(min(LARGEST_HINT, self.memory // 2))
-        return replace(self, threads=thread_limit()) if seconds > THREAD_START_SECONDS else self
+        return self._replace(threads=thread_limit()) if seconds > tuning.THREAD_START_SECONDS else self
 
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item], share: float = 1.0) -> list[Result]:
-        """The items are equal parts of this `share` of the current step's progress."""
+    def map(
+        self, work: Callable[[Item], Result], items: Sequence[Item], share: float = 1.0, repeats: int = 1
+    ) -> list[Result]:
+        """Apply `work` to each item, on this context's threads unless an outer call has them.
 
-        def step(item: Item) -> Result:
-            with progress.share(share / len(items)):
-                return work(item)
+        The items are equal parts of this `share` of the current step's progress: see `progress.share`.
+        """
+        if progress.is_watched() and items:
+            work = partial(_as_step, work, share / len(items), repeats)
+        results = map_threads(work, items, self.threads)
+        if results is None:
+            results = []
+            for item in items:
+                stop_if_failed()
+                results.append(work(item))
+        return results
 
-        return map_threads(step if progress.is_watched() else work, items, self.threads)
 
-    def run(self, job: Callable[["Context"], Result]) -> Result:
-        """Run a whole job, and start it again in smaller blocks whenever a device runs out of memory."""
-        context = self
-        while True:
-            try:
-                return job(context)
-            except MemoryError as error:
-                if context.on_host:
-                    raise
-                if context.memory <= LEAST_MEMORY:
-                    raise MemoryError(
-                        f"{context.device} ran out of memory even in the smallest blocks ({error}). Free "
-                        "some, pass y as a NumPy array so that its result stays on the host, or use "
-                        "device='cpu'"
-                    ) from None
-            context = replace(context, memory=max(context.memory // 4, LEAST_MEMORY))
+def _as_step(work: Callable[[Item], Result], share: float, repeats: int, item: Item) -> Result:
+    with progress.share(share, repeats):
+        return work(item)

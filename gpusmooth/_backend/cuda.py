@@ -1,22 +1,25 @@
-"""CUDA cards through CuPy: which there are, how fast they are, and working on the one that holds y."""
+"""CUDA cards through CuPy: which there are, how fast they are, and running our kernels on them."""
 
-import inspect
 import sys
+import warnings
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, wraps
+from functools import cache, partial
 from importlib.util import find_spec
-from typing import Any, ParamSpec, TypeVar
+from typing import Annotated, Any
 
 import array_api_compat as compat
 import numpy as np
 
 from .._config import settings
-from .arrays import Array, is_cupy, namespace, to_host
+from .arrays import Array, contiguous, is_cupy, namespace, to_device_of, to_host, unrepeated
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
+# For the parameters of a kernel, whose types `launch` enforces.
+Floats = Annotated[Any, np.float64]
+Integers = Annotated[Any, np.int64]
+Output = Annotated[Any, None]  # contiguous, and as the caller made it
 
+WARP = 32
 # An H100's multiprocessors × clock in kHz × float32 lanes in each. Its float64 rate is half that.
 H100_FLOAT32_RATE = 132 * 1_980_000 * 128
 
@@ -85,22 +88,6 @@ def own_card(value: Any) -> AbstractContextManager[Any]:
     return nullcontext() if card is None else card
 
 
-def on_card_of(name: str) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
-    """Run the whole of a public function inside `own_card` of its argument with this name."""
-
-    def decorate(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-        position = list(inspect.signature(function).parameters).index(name)
-
-        @wraps(function)
-        def on_own_card(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-            with own_card(args[position] if position < len(args) else kwargs.get(name)):
-                return function(*args, **kwargs)
-
-        return on_own_card
-
-    return decorate
-
-
 def unwrap(array: Array) -> Array:
     """A torch or JAX array as a NumPy or CuPy array on the same memory, where that is possible."""
     if isinstance(array, np.ndarray) or not (compat.is_torch_array(array) or compat.is_jax_array(array)):
@@ -144,11 +131,12 @@ def compiles(array: Array) -> bool:
     return is_cupy(array) and settings.get().compiled is not False
 
 
-def elementwise(formula: Callable[..., Any], fixed: tuple[Hashable, ...], *arrays: Array) -> Any:
-    """Return ``formula(xp, *fixed, *arrays)``, computed by one kernel on a GPU."""
-    if compiles(arrays[0]):
-        return fused(formula, fixed)(*arrays)
-    return formula(namespace(arrays[0]), *fixed, *arrays)
+def elementwise(formula: Callable[..., Any], example: Array, *fixed: Hashable) -> Callable[..., Any]:
+    """``formula(xp, *fixed, *arrays)`` as a function of arrays like `example`. On a GPU it is one kernel."""
+    xp = namespace(example)
+    if xp is not np and compiles(example):
+        return fused(formula, fixed)
+    return partial(formula, xp, *fixed)
 
 
 @cache
@@ -156,3 +144,29 @@ def fused(formula: Callable[..., Any], fixed: tuple[Hashable, ...]) -> Any:
     import cupy
 
     return cupy.fuse(kernel_name=formula.__name__.strip("_"))(lambda *arrays: formula(cupy, *fixed, *arrays))
+
+
+def cuda_jit(function: Callable[..., Any]) -> Any:
+    """A Python function for CuPy's JIT, to be launched or to be called by another."""
+    from cupyx import jit
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental")
+        # The default mode would make every 0.0 a float32. What is launched is a kernel in spite of `device`.
+        return jit.rawkernel(mode="numpy", device=True)(function)
+
+
+def launch(kernel: Any, blocks: int, threads: int, *arrays: Array) -> None:
+    """Run a `cuda_jit` function on the current stream. Each input is made contiguous, of its annotated type."""
+    xp = namespace(arrays[-1])
+    arguments = []
+    for array, (name, annotation) in zip(arrays, kernel.__annotations__.items(), strict=False):
+        (dtype,) = annotation.__metadata__
+        if dtype is not None:
+            array = to_device_of(unrepeated(array), arrays[-1])
+            array = contiguous(xp.astype(array, dtype, copy=False))
+        elif not array.flags.c_contiguous:
+            raise ValueError(f"{name} must be contiguous")
+        # An axis of length 1 may have any stride, but the kernels assert the usual ones.
+        arguments.append(xp.reshape(array.ravel(), array.shape))
+    kernel((blocks,), (threads,), tuple(arguments))

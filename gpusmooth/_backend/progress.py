@@ -38,6 +38,7 @@ class _Step:
     bar: _Bar
     outer: "_Step | None"
     size: float
+    repeats: int = 1
     done: float = 0.0
 
 
@@ -58,10 +59,11 @@ def is_watched() -> bool:
     return _step.get() is not None
 
 
-def share(fraction: float) -> AbstractContextManager[None]:
-    """Around a step that is this `fraction` of the one it is in."""
-    outer = _step.get()
-    return _UNWATCHED if outer is None else _taken(_Step(outer.bar, outer, fraction * outer.size))
+def share(fraction: float, repeats: int = 1) -> AbstractContextManager[None]:
+    """Around a step that is this `fraction` of the one it is in. Its own steps are taken `repeats` times."""
+    if (outer := _step.get()) is None:
+        return _UNWATCHED
+    return _taken(_Step(outer.bar, outer, fraction * outer.size / outer.repeats, repeats))
 
 
 def left(fraction: float) -> None:

@@ -7,23 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from .._config import MIB
+from .. import _tuning as tuning
 from . import progress
 from .arrays import Array, contiguous, slices
 from .context import Context
 from .threads import Item, thread_limit
 
-# Enough blocks that the first upload and the last download, which nothing hides, are a small share.
-BLOCKS = 8
-# A smaller block would not repay the fixed costs of its own call.
-LEAST_BLOCK = 64 * MIB
-PIECE = 8 * MIB
-MOST_COPIERS = 16
-
 
 def block_bytes(context: Context, total: int) -> int:
     """The size of a block's inputs and outputs together. Two blocks take at most half the memory."""
-    return min(max(total // BLOCKS, LEAST_BLOCK), context.memory // 4)
+    return min(max(total // tuning.STREAM_BLOCKS, tuning.STREAM_BLOCK_BYTES), context.memory // 4)
 
 
 def stream(
@@ -38,14 +31,14 @@ def stream(
     host array to fill with it.
     """
     xp = context.xp
-    copiers = ThreadPoolExecutor(min(max(thread_limit(), 2), MOST_COPIERS))
+    copiers = ThreadPoolExecutor(min(max(thread_limit(), 2), tuning.STREAM_THREADS))
 
     def start(pairs: Sequence[tuple[Array, Array]], upward: bool) -> list[Future[None]]:
         copy = _staged_copy(context, upward)
         return [
             copiers.submit(copy, there[piece], here[piece])
             for there, here in pairs
-            for piece in _pieces(here.shape, PIECE // here.itemsize)
+            for piece in _pieces(here.shape, tuning.STREAM_PIECE_BYTES // here.itemsize)
         ]
 
     def upload(block: Item) -> tuple[list[Array], list[Future[None]]]:

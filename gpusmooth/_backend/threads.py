@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ Result = TypeVar("Result")
 
 # Only one call at a time fans out. Nested and concurrent calls stay on their own thread,
 # so the cores are never oversubscribed and the BLAS limit is set and restored in order.
-cores = threading.Lock()
+_cores = threading.Lock()
 # Set after an error or Ctrl-C in any thread of a call, so that the others stop at their next item.
 _failed: ContextVar[threading.Event | None] = ContextVar("gpusmooth_failed", default=None)
 
@@ -24,10 +25,9 @@ class _Abandoned(BaseException):
     """Unwinds a thread whose call has failed elsewhere."""
 
 
-def _unless_failed(work: Callable[[Item], Result], item: Item) -> Result:
+def stop_if_failed() -> None:
     if (failed := _failed.get()) is not None and failed.is_set():
         raise _Abandoned
-    return work(item)
 
 
 @cache
@@ -44,11 +44,14 @@ def thread_limit() -> int:
     return max(1, int(min(limits)))
 
 
-def map_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
-    """Apply `work` to each item. The threads end with the call, so forking stays safe."""
+def map_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result] | None:
+    """Apply `work` to each item, or return None if only one thread is to be had.
+
+    The threads end with the call, so forking stays safe.
+    """
     threads = min(threads, len(items))
-    if threads < 2 or not cores.acquire(blocking=False):
-        return [_unless_failed(work, item) for item in items]
+    if threads < 2 or not _cores.acquire(blocking=False):
+        return None
     results: list[Any] = [None] * len(items)
     waiting, failed = iter(range(len(items))), threading.Event()
 
@@ -56,7 +59,8 @@ def map_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: 
         _failed.set(failed)
         try:
             for position in waiting:
-                results[position] = _unless_failed(work, items[position])
+                stop_if_failed()
+                results[position] = work(items[position])
         except _Abandoned:
             pass
         except BaseException:
@@ -75,5 +79,39 @@ def map_threads(work: Callable[[Item], Result], items: Sequence[Item], threads: 
             finally:
                 failed.set()
     finally:
-        cores.release()
+        _cores.release()
     return results
+
+
+_counting = threading.Lock()
+_running: set[int] = set()
+_limits = ExitStack()
+_holding = threading.Event()  # set while `_limits` holds the process to one BLAS thread
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """For calls that another scheduler runs side by side, one to a core.
+
+    Each stays on its own thread, and BLAS on one, from the first to enter until the last leaves.
+    """
+    with _counting:
+        if _cores.acquire(blocking=False):
+            _limits.callback(_cores.release)
+            # threadpoolctl lets only the thread that set a limit lift it, and the first in may leave early.
+            keeper, blas = _limits.enter_context(ThreadPoolExecutor(1)), ExitStack()
+            keeper.submit(lambda: blas.enter_context(blas_controller().limit(limits=1))).result()
+            _limits.callback(keeper.submit, blas.close)
+            _holding.set()
+            _limits.callback(_holding.clear)
+        _running.add(threading.get_ident())
+        holds_limit = _holding.is_set()
+    try:
+        # MKL, and OpenBLAS on OpenMP, have a limit for each thread. For other libraries this changes nothing.
+        with blas_controller().limit(limits=1) if holds_limit else nullcontext():
+            yield
+    finally:
+        with _counting:
+            _running.discard(threading.get_ident())
+            if not _running:
+                _limits.close()

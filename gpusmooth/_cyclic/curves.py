@@ -22,10 +22,11 @@ from .._backend.arrays import (
     to_device_of,
     unsort,
 )
-from .._core.kernels import KERNELS, ROUNDING, kernel_weights, window_shapes
-from .._core.method import Method
-from .._core.robustness import ARITHMETIC_SHARE, bisquare_weights, near_range, padded_median
+from .._backend.median import median
 from .._data.arrays import as_floats
+from .._local.kernels import KERNELS, ROUNDING, Windows, kernel_weights, windows_of
+from .._local.method import Method
+from .._local.robust import ARITHMETIC_SHARE, bisquare_weights, near_range
 
 LINE = Method(KERNELS["tricube"], degree=1, predictors=1)
 # Knots at span 1, and at most. A table with no more rows than that has a knot at every row.
@@ -122,7 +123,7 @@ class Lowess:
         xp = namespace(size)
         if self.weights is None:
             count = xp.broadcast_to(xp.astype(total, xp.int64), (size.shape[0], 1))
-            return padded_median(size if present is None else xp.where(present, size, xp.inf), count)
+            return median(size if present is None else xp.where(present, size, xp.inf), count[:, 0])[:, None]
         order = argsort(size)
         running = xp.cumulative_sum(_along(prior, order), axis=1)
         halves = running[:, -1:] * to_device_of(np.array([0.5 - NEGLIGIBLE, 0.5 + NEGLIGIBLE]), size)
@@ -164,10 +165,8 @@ class _Cells:
         nearest = xp.min(distance, axis=1)
         # Rows that only rounding sets apart make a window of ties, however it falls.
         bandwidths = xp.maximum(xp.maximum(bandwidths, nearest), self._blur / LEAST_SPREAD)
-        scale, reach, _ = window_shapes(LINE.kernel, True, bandwidths, nearest, xp.abs(self.knots))
-        weights = kernel_weights(
-            LINE.kernel, distance, *(part[:, None, :] for part in (nearest, scale, reach))
-        )
+        windows = windows_of(LINE.kernel, True, bandwidths, nearest, (self.knots,))
+        weights = kernel_weights(LINE.kernel, distance, Windows(*(part[:, None, :] for part in windows)))
         return _Kernel(weights, xp.square(LEAST_SPREAD * bandwidths))
 
     def local_lines(self, kernel: _Kernel, weights: Array, y: Array, total: Array, otherwise: Array) -> Array:

@@ -10,7 +10,7 @@ from .._backend.arrays import ALL, Array, contiguous, namespace, slices
 from .._backend.context import Context
 from .._data.arrays import as_floats
 from .._data.matrix import Matrix, store
-from .._scatter.arrange import filled
+from .._data.presence import filled
 from .curves import Lowess
 from .survey import describe, survey
 

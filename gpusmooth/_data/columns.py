@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,20 @@ from .._backend.cuda import own_card, unwrap
 from .arrays import as_floats
 
 
+class Sparsity(NamedTuple):
+    """Of a sparse table on the host."""
+
+    stored: float  # values for each feature
+    stored_bytes: float  # likewise
+    by_rows: bool  # whether it is CSR
+
+
 class Columns:
     """`features` is a slice, or ascending positions on the host."""
 
     def __init__(self, array: Array, axis: int, convert: Callable[[Array], Array] = as_floats) -> None:
         self.array, self._convert = array, convert
-        self._native = array = unwrap(array)
+        self._unwrapped = array = unwrap(array)
         xp = namespace(array)
         view = array if axis == 0 else xp.moveaxis(array, axis, 0)
         self.feature_shape: tuple[int, ...] = tuple(view.shape[1:])
@@ -35,7 +44,10 @@ class Columns:
         self.view = view
 
     def is_on(self, context: Context) -> bool:
-        return context.holds(self._native)
+        return context.holds(self._unwrapped)
+
+    def sparsity(self) -> Sparsity | None:
+        return None
 
     def _index(self, features: Index) -> tuple[Index, ...]:
         if self.view.ndim == 2:
@@ -44,7 +56,7 @@ class Columns:
         return np.unravel_index(flat, self.feature_shape)
 
     def read(self, features: Index, context: Context, rows: Array | None = None) -> Array:
-        """Return a (1, rows, features) block on the place's device, in the order of (1, r) `rows`."""
+        """Return a (1, rows, features) block on the context's device, in the order of (1, r) `rows`."""
         view = self.view
         if not isinstance(view, np.ndarray):
             with own_card(view):
@@ -68,10 +80,10 @@ class Columns:
 
 
 class Result(Columns):
-    """The output, kept where y is: on the place's device if y is there, else on the host."""
+    """The output, kept where y is: on the context's device if y is there, else on the host."""
 
     def __init__(
-        self, y: Columns, axis: int, rows: int, single: bool, context: Context, flat: bool = False
+        self, y: Columns, axis: int, rows: int, single: bool, context: Context, *, flat: bool = False
     ) -> None:
         """If `flat`, the `view` is sure to be (rows, features)."""
         xp, device = (context.xp, context.device) if y.is_on(context) else (np, "cpu")

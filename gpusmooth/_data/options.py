@@ -2,15 +2,17 @@
 
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._backend.arrays import Array, to_host
 from .arrays import as_array, as_floats
 
+Text = TypeVar("Text", bound=str)
 
-def one_of(value: Any, name: str, choices: Collection[str]) -> str:
+
+def one_of(value: Text, name: str, choices: Collection[str]) -> Text:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
     return value

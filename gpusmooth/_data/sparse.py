@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, Index, namespace, to_device_of, to_host
+from .._backend.arrays import Array, HostArray, Index, namespace, to_device_of, to_host
 from .._backend.context import Context
-from .._backend.cuda import own_card
+from .._backend.cuda import card_of, own_card
 from .arrays import as_floats, is_single_precision
-from .columns import Columns
+from .columns import Columns, Sparsity
 
 # Three panels can be alive at once: two kept, and the next in both its formats.
 PANELS_IN_MEMORY = 8
@@ -25,8 +25,22 @@ def stored_bytes(matrix: Any) -> int:
     return int(matrix.data.nbytes + matrix.indices.nbytes)
 
 
+def placeholder(matrix: Any) -> Array:
+    """A dense array without storage, with the matrix's shape and precision, and on its device."""
+    gap = np.full(1, np.nan, np.float32 if is_single_precision(matrix) else float)
+    there = gap if card_of(matrix) is None else to_device_of(gap, matrix.data)
+    return namespace(there).broadcast_to(there, matrix.shape)
+
+
+class SparseBlock(NamedTuple):
+    """Some features of a SciPy matrix, left sparse."""
+
+    matrix: Any  # CSR, with the table's rows
+    row_order: HostArray  # (n,): which of those a geometry has, and in what order
+
+
 class SparseColumns(Columns):
-    """`array` is a placeholder without storage, on the device where the result belongs."""
+    """`array` is a `placeholder`."""
 
     def __init__(self, matrix: Any, axis: int, convert: Callable[[Array], Array] = as_floats) -> None:
         with own_card(matrix):
@@ -34,10 +48,7 @@ class SparseColumns(Columns):
             self.matrix = matrix if axis == 0 else matrix.T
         self.rows, self.count = self.matrix.shape
         self.feature_shape, self._convert = (self.count,), convert
-        gap = to_device_of(
-            np.full(1, np.nan, np.float32 if is_single_precision(matrix) else float), matrix.data
-        )
-        self._native = self.array = namespace(gap).broadcast_to(gap, matrix.shape)
+        self._unwrapped = self.array = placeholder(matrix)
         self._panels: dict[int, Any] = {}
         self._cutting = Lock()
 
@@ -49,6 +60,21 @@ class SparseColumns(Columns):
                 blocks[0] if len(blocks) == 1 else namespace(blocks[0]).concat(blocks, axis=1)
             )
         return context.put(block)[None, ...]
+
+    def sparsity(self) -> Sparsity | None:
+        if not (isinstance(self.array, np.ndarray) and self.count):
+            return None
+        matrix = self.matrix
+        return Sparsity(matrix.nnz / self.count, stored_bytes(matrix) / self.count, matrix.format == "csr")
+
+    def read_sparse(self, features: slice, rows: Array | None) -> tuple[SparseBlock, HostArray | None]:
+        """These features, and which of them store a value that is not finite, if any does."""
+        whole = features.stop - features.start == self.count
+        matrix = (self.matrix if whole else self.matrix[:, features]).tocsr()
+        block = SparseBlock(matrix, np.arange(self.rows) if rows is None else np.asarray(rows)[0])
+        if matrix.dtype.kind != "f" or np.isfinite(matrix.data.sum()):
+            return block, None
+        return block, ~np.isfinite(np.ones(self.rows, matrix.dtype) @ matrix)
 
     def _parts(self, features: Array, memory: int) -> list[tuple[Any, Array]]:
         """CSC matrices, each with the positions in it of some of the features."""
@@ -70,11 +96,11 @@ class SparseColumns(Columns):
 
     @staticmethod
     def _dense(matrix: Any, features: Array, rows: Array | None) -> Array:
-        block = matrix[:, positions_beside(features, matrix)].tocsr()
-        return (block if rows is None else block[positions_beside(rows[0, :], matrix)]).toarray()
+        block = matrix[:, positions_on_device_of(features, matrix)].tocsr()
+        return (block if rows is None else block[positions_on_device_of(rows[0, :], matrix)]).toarray()
 
 
-def positions_beside(index: Array, matrix: Any) -> Array:
+def positions_on_device_of(index: Array, matrix: Any) -> Array:
     """`index` on the device of the matrix, from wherever the job runs."""
     there = type(index) is type(matrix.data) and index.device == matrix.data.device
     return index if there else to_device_of(to_host(index), matrix.data)

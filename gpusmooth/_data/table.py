@@ -1,6 +1,7 @@
 """The data of a scattered-data smoother, with its shapes checked against each other."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -38,7 +39,7 @@ class Table:
     """
 
     def __init__(
-        self, x: Any, y: Any, at: Any, weights: Any, paired: bool, axis: Any, lazy: bool = False
+        self, x: Any, y: Any, at: Any, weights: Any, paired: bool, axis: Any, *, lazy: bool = False
     ) -> None:
         self.labels = labels = labels_of(y, axis, x, paired)
         self._given_at, self.axis, self.lazy = at, labels.axis, lazy and is_dask(labels.y)
@@ -77,6 +78,28 @@ class Table:
         if is_dask(array) and not (self.lazy and own):
             return as_array(array.compute(), name, bulk=True)
         return array
+
+    def at_rows(self) -> "Table":
+        """Without its targets."""
+        table = copy(self)
+        table.at = None
+        table.own_targets = False
+        table.targets = self.y.rows
+        return table
+
+    def own_columns(self) -> dict[str, Columns]:
+        """The attributes that have a column for each feature."""
+        own = {"y": True, "x": self.paired, "at": self.own_targets, "weights": self.own_weights}
+        own["robust"] = self.robust is not None
+        return {name: getattr(self, name) for name in own if own[name]}
+
+    def with_columns(self, blocks: dict[str, Array]) -> "Table":
+        """The table of some features, given (rows, features) blocks that were read from `own_columns`."""
+        table = copy(self)
+        table.axis = 0
+        for name, block in blocks.items():
+            setattr(table, name, Columns(block, 0, partial(as_floats, single=self.single and name == "y")))
+        return table
 
     def labelled(self, result: Array) -> Any:
         """Put a result with one row per target into the container of y."""

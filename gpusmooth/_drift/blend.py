@@ -8,8 +8,8 @@ import numpy as np
 
 from .._backend.arrays import ALL, Array, namespace
 from .._backend.context import Context
-from .._core.method import Method
 from .._data.arrays import as_floats
+from .._local.method import Method
 from .readings import LEAST_NOISE, TINY, Readings, Trends, robust_scale
 from .sequence import Sequence
 from .strays import Jumps, Runs

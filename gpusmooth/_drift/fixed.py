@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._api.smoothers import loess
 from .._backend.arrays import Array, empty, namespace, to_device_of
 from .._backend.context import Context
 from .._config import config
-from .._core.method import Method
-from .._core.robustness import near_range
-from .._loess import loess
-from .._scatter.choose import uses_numba
+from .._execute.groups import should_compile
+from .._local.method import Method
+from .._local.robust import near_range
 from .readings import TINY, Readings, Trends
 from .sequence import Sequence
 from .windows import Weighed
@@ -49,7 +49,7 @@ class FixedSpan:
 
     def _loess(self, time: Array, logs: Array, at: Array | None) -> Array:
         # Each call sees one batch of one block, and so cannot tell that the job is worth compiling for.
-        with config(compiled=True if uses_numba(self.seconds) else None):
+        with config(compiled=True if should_compile(self.seconds) else None):
             return loess(
                 time,
                 logs,

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._backend.arrays import Array, namespace
 from .._backend.context import Context
-from .._core.kernels import Kernel, kernel_weights
-from .._core.solve import Factors, pairs
+from .._local.kernels import Kernel, Windows, kernel_weights
+from .._local.ldl import LDL, lower_triangle
 from .banded import Banded
 from .readings import Batches
 from .sequence import Sequence
@@ -65,7 +65,7 @@ class Window:
 
         def entries(rows: Array, columns: Array, inside: Array) -> Array:
             ranks, offsets = np.abs(columns - rows[:, None]), time[columns] - time[rows, None]
-            weights = kernel_weights(kernel, 1.0 * ranks, 0.0, 1 / bandwidth, reach)
+            weights = kernel_weights(kernel, 1.0 * ranks, Windows(0.0, 1 / bandwidth, reach, 0.0))
             weights *= inside & (ranks >= nearest)
             offsets = np.where(weights > 0, offsets, 0.0)
             # In units of the window's typical step between QCs.
@@ -88,11 +88,11 @@ class Window:
         flat = [Prediction(right[0] / moments[0], moments[0]) for _ in degrees[:-1]]
         # With the constant last, its pivot is the weight of the prediction.
         powers = [*range(1, degree + 1), 0]
-        gram = [moments[powers[i] + powers[j]] for i, j in pairs(degree + 1)]
+        gram = [moments[powers[i] + powers[j]] for i, j in lower_triangle(degree + 1)]
         for term in range(degree):
-            diagonal = pairs(degree + 1).index((term, term))
+            diagonal = lower_triangle(degree + 1).index((term, term))
             gram[diagonal] = gram[diagonal] + SLOPE_PRIOR * self._taming
-        factors = Factors(gram, degree + 1)
+        factors = LDL(gram, degree + 1)
         return [
             *flat,
             Prediction(factors.solve([right[power] for power in powers], wanted=1)[-1], factors.pivots[-1]),

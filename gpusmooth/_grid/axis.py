@@ -1,23 +1,19 @@
 """Applying a band along one axis of a block."""
 
 import math
-from dataclasses import replace
 from functools import cached_property
 
+from .. import _tuning as tuning
 from .._backend.arrays import ALL, Array, contiguous, empty, matmul_into
 from .._backend.context import Context
 from .band import Band, Piece, Stretch
-from .folded import WIDE_RADIUS, FoldedFilter
-
-# With fewer lines than this in a block, one product per piece would be too small to be fast.
-FEWEST_LINES, FEWEST_PIECES = 16, 2
-MANY_LINES = 2**16
+from .folded import FoldedFilter
 
 
 class AxisFilter:
     def __init__(self, band: Band, context: Context, room: float) -> None:
         self.band, self._context, self._room = band, context, room
-        self._alone = replace(context, threads=1)
+        self._alone = context._replace(threads=1)
         self._matrices: dict[tuple[int, int, bool], Array] = {}
 
     def _matrix(self, piece: Piece, transposed: bool) -> Array:
@@ -46,8 +42,8 @@ class AxisFilter:
     def _folds(self, lines: int, stretch: Stretch) -> bool:
         """Whether the pieces' products would be too small, or their matrices take longer to make."""
         radius = self.band.radius
-        return stretch.pieces > FEWEST_PIECES and (
-            lines < max(FEWEST_LINES, radius // 2) or radius >= WIDE_RADIUS
+        return stretch.pieces > 2 and (
+            lines < max(tuning.GRID_FEWEST_LINES, radius // 2) or radius >= tuning.GRID_WIDE_RADIUS_CELLS
         )
 
     @cached_property
@@ -57,7 +53,7 @@ class AxisFilter:
     def _by_pieces(self, source: Array, result: Array, stretch: Stretch, share: float) -> None:
         (before, _, after), done = source.shape, range(0)
         # A long product is faster by itself on a GPU, and on the host leaves room for Ctrl-C.
-        short = before * after < MANY_LINES
+        short = before * after < tuning.GRID_MANY_LINES
         if short and stretch.inner and (self._context.on_host or self._context.on_cupy):
             done = self._slide(source, result, stretch)
 

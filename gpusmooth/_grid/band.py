@@ -3,17 +3,15 @@
 import math
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, Index
+from .. import _tuning as tuning
+from .._backend.arrays import HostArray, Index
 
-MODES = ("renormalize", "reflect", "nearest", "mirror", "wrap", "constant")
+Mode = Literal["renormalize", "reflect", "nearest", "mirror", "wrap", "constant"]
 MOST_RADIUS = 10_000_000
-DEVICE_STEP = 64
-# Up to here, one dense matrix for a whole axis takes less time than making those of its pieces.
-SHORT_AXIS, FEW_PRODUCTS = 128, 2**21
 
 
 class Piece(NamedTuple):
@@ -35,7 +33,7 @@ class Stretch(NamedTuple):
 
 
 class Band:
-    def __init__(self, cells: int, sigma: float, truncate: float | None, mode: str, single: bool) -> None:
+    def __init__(self, cells: int, sigma: float, truncate: float | None, mode: Mode, single: bool) -> None:
         self.cells, self.mode, self._sigma = cells, mode, sigma
         self.dtype = np.float32 if single else np.float64
         if truncate is None:
@@ -57,13 +55,16 @@ class Band:
         """The same filter in longer pieces, for a device's matrix products or for a small grid."""
         band = copy(self)
         if not on_host:
-            band.step = DEVICE_STEP if self.radius < 128 else 2 * DEVICE_STEP
-        elif self.cells <= SHORT_AXIS and size * self.cells <= FEW_PRODUCTS:
+            band.step = tuning.GPU_GRID_PIECE_CELLS * (1 if self.radius < 128 else 2)
+        elif (
+            self.cells <= tuning.GRID_SHORT_AXIS_CELLS
+            and size * self.cells <= tuning.GRID_SHORT_AXIS_PRODUCTS
+        ):
             band.step = max(self.cells, self.step)
         return band
 
     @cached_property
-    def taps(self) -> Array:
+    def taps(self) -> HostArray:
         """The weights at −radius … radius. Those further out are moved to where the edge rule sends them."""
         offsets = np.arange(-self._full_radius, self._full_radius + 1)
         taps = np.exp(-0.5 * (offsets / self._sigma) ** 2)
@@ -89,7 +90,7 @@ class Band:
         length = part.stop - part.start
         return Stretch(part.start, length, source, -(-length // self.step), inner)
 
-    def padding(self, stretch: Stretch) -> tuple[Array, Array]:
+    def padding(self, stretch: Stretch) -> tuple[HostArray, HostArray]:
         """For the cells in the stretch's reach beyond either edge, their stand-ins' places in its source."""
         first, last = stretch.start, stretch.start + stretch.length
         low, high = self._reach(first, last)
@@ -114,7 +115,7 @@ class Band:
         inner = piece.inputs.stop - piece.inputs.start == length + 2 * self.radius
         return (-1 if inner else piece.first, length)
 
-    def matrix(self, piece: Piece) -> Array:
+    def matrix(self, piece: Piece) -> HostArray:
         length = piece.outputs.stop - piece.outputs.start
         width = length + 2 * self.radius
         padded = np.concatenate([np.zeros(length - 1), self.taps, np.zeros(length - 1)])
@@ -128,13 +129,13 @@ class Band:
             np.add.at(matrix.T, self._fold(outside) - low, unfolded[:, outside - origin].T)
         return matrix.astype(self.dtype, copy=False)
 
-    def _fold(self, cell: Array) -> Array:
+    def _fold(self, cell: HostArray) -> HostArray:
         if self.mode == "nearest":
             return np.clip(cell, 0, self.cells - 1)
         repeat = int(self.mode == "reflect")  # of the edge cell
         return np.where(cell < 0, -cell - repeat, 2 * self.cells - 2 + repeat - cell)
 
-    def beyond_edges(self, part: slice) -> Array:
+    def beyond_edges(self, part: slice) -> HostArray:
         """The share of each output's weight that lies outside the grid."""
         cell = np.arange(part.start, part.stop)
         tail = np.concatenate([np.cumsum(self.taps[: self.radius])[::-1], [0.0]])

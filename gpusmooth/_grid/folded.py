@@ -8,11 +8,11 @@ Most blocks of a wide kernel are polynomials to rounding, and are multiplied at 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
+from .. import _tuning as tuning
 from .._backend.arrays import Array, empty
 from .._backend.context import Context
 from .band import Band, Stretch
 
-WIDE_RADIUS = 1024
 NODES = 14
 # How far, relatively, a polynomial may miss any weight of its block.
 MISS = 1e-13
@@ -20,7 +20,7 @@ MISS = 1e-13
 
 class FoldedFilter:
     def __init__(self, band: Band, context: Context) -> None:
-        self._band, self._context, wide = band, context, band.radius >= WIDE_RADIUS
+        self._band, self._context, wide = band, context, band.radius >= tuning.GRID_WIDE_RADIUS_CELLS
         # Longer rows have fewer blocks, but the few that cross the kernel's ends cost more.
         self._step = step = 64 * max(round(band.radius ** (1 / 3) / 16), 2) if wide else band.step
         self._shifts = shifts = -(-(step + 2 * band.radius) // step)

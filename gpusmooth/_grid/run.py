@@ -2,34 +2,51 @@
 
 import math
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
+from .. import _tuning as tuning
 from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_device_of, to_host
 from .._backend.context import Context
 from .._backend.cuda import unwrap
-from .._backend.device import place_for
 from .._backend.stream import block_bytes, stream
-from .._data.arrays import as_floats, to_type_of
-from .axis import FEWEST_LINES, AxisFilter
-from .band import Band, Stretch
+from .._data.arrays import as_floats, is_single_precision, to_type_of
+from .._execute.device import Estimate
+from .axis import AxisFilter
+from .band import Band, Mode, Stretch
 
-BYTES_IN_CACHE = 2**21
 # The box with its halo, what is present in it, and the results of two axes for both.
 ARRAYS = 8
-CORES_PER_GPU = 300
 
 Box = tuple[slice, ...]
 
 
-def smooth_grid(y: Array, bands: dict[int, Band], zeros_outside: bool, single: bool, device: str) -> Array:
-    """Filter each axis of `y` that has a band."""
-    seconds = (
-        1e-9 * math.prod(y.shape) * (1 + sum(0.03 * (band.step + 2 * band.radius) for band in bands.values()))
-    )
+class GridFilter(NamedTuple):
+    """A separable Gaussian."""
 
-    def whole(context: Context) -> Array:
-        source = unwrap(y)
+    sigmas: dict[int, float]  # in cells, for each axis that is smoothed
+    truncate: float | None
+    mode: Mode
+
+    def bands(self, y: Array) -> dict[int, Band]:
+        single = is_single_precision(y)
+        return {
+            axis: Band(y.shape[axis], sigma, self.truncate, self.mode, single)
+            for axis, sigma in self.sigmas.items()
+        }
+
+    def radii(self, y: Array) -> dict[int, int]:
+        return {axis: band.radius for axis, band in self.bands(y).items()}
+
+    def estimate(self, y: Array) -> Estimate:
+        seconds = _seconds(y, self.bands(y))
+        return Estimate(seconds, seconds / tuning.GPU_GRID_WORTH_CORES, float64=not is_single_precision(y))
+
+    def smooth(self, y: Array, context: Context) -> Array:
+        """Filter a dense array into one of its type."""
+        bands, single, source = self.bands(y), is_single_precision(y), unwrap(y)
+        context = context.for_work(_seconds(y, bands))
         source = source if context.holds(source) else to_host(source)
         xp, order = namespace(source), _axis_order(source, bands)
         dtype = xp.float32 if single else xp.float64
@@ -39,16 +56,21 @@ def smooth_grid(y: Array, bands: dict[int, Band], zeros_outside: bool, single: b
         else:
             view = xp.empty(tuple(y.shape[axis] for axis in order), dtype=dtype, device=context.device)
         if 0 not in y.shape:
-            fitted = {
-                axis: band.for_grid(math.prod(y.shape), context.on_host) for axis, band in bands.items()
+            size = math.prod(y.shape)
+            ordered = {
+                new: bands[old].for_grid(size, context.on_host)
+                for new, old in enumerate(order)
+                if old in bands
             }
-            ordered = {new: fitted[old] for new, old in enumerate(order) if old in bands}
-            _Grid(xp.permute_dims(source, order), view, ordered, zeros_outside, single, context).smooth()
-        return result if xp is np else xp.permute_dims(view, tuple(np.argsort(order).tolist()))
+            _Grid(
+                xp.permute_dims(source, order), view, ordered, self.mode == "constant", single, context
+            ).smooth()
+        return to_type_of(result if xp is np else xp.permute_dims(view, tuple(np.argsort(order).tolist())), y)
 
-    with place_for(y, device, seconds, seconds / CORES_PER_GPU, float64=not single) as context:
-        result = context.for_work(seconds).run(whole)
-    return to_type_of(result, y)
+
+def _seconds(y: Array, bands: dict[int, Band]) -> float:
+    taps = sum(band.step + 2 * band.radius for band in bands.values())
+    return 1e-9 * math.prod(y.shape) * (tuning.GRID_CELL_NS + tuning.GRID_TAP_NS * taps)
 
 
 def _axis_order(y: Array, bands: dict[int, Band]) -> tuple[int, ...]:
@@ -57,7 +79,7 @@ def _axis_order(y: Array, bands: dict[int, Band]) -> tuple[int, ...]:
     if isinstance(y, np.ndarray):
         order.sort(key=lambda axis: -abs(y.strides[axis]))
     last = max((i for i, axis in enumerate(order) if axis in bands), default=0)
-    if math.prod(y.shape[axis] for axis in order[last + 1 :]) < FEWEST_LINES:
+    if math.prod(y.shape[axis] for axis in order[last + 1 :]) < tuning.GRID_FEWEST_LINES:
         order = order[last + 1 :] + order[: last + 1]
     return tuple(order)
 
@@ -85,7 +107,7 @@ class _Grid:
 
     def smooth(self) -> None:
         context, itemsize = self.context, 4 if self.single else 8
-        wanted = context.batch(ARRAYS * itemsize, BYTES_IN_CACHE / itemsize)
+        wanted = context.batch(ARRAYS * itemsize, tuning.GRID_BOX_BYTES / itemsize)
         if not context.holds(self.y):
             wanted = min(wanted, block_bytes(context, 2 * itemsize * self.y.size) // (2 * itemsize))
         sides = self._box_sides(itemsize, wanted)

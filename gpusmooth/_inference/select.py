@@ -1,32 +1,32 @@
-"""Scoring candidate windows from the operator's diagonal, and choosing among them."""
+"""Scoring candidate windows from the smoother matrix's diagonal, and choosing among them.
+
+The criteria are AICc (Hurvich, Simonoff and Tsai 1998, JRSS B 60:271), generalised cross-validation
+(Craven and Wahba 1979, Numer Math 31:377), and leave-one-out error by its closed form.
+"""
 
 import math
 import sys
-from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
+from typing import Literal
 
 import numpy as np
 
-from .._backend import progress
-from .._backend.arrays import Array, to_device_of
-from .._core.engine import Exact, Fit, Job
-from .._core.method import Method
-from .._core.smoother import Block
+from .._backend.arrays import Array, HostArray, namespace, to_device_of
+from .._backend.context import Context
 from .._data.table import Table
-from .._scatter.run import summaries
-from .._scatter.task import Task, Worker
-from .measure import leverages, measured
-from .operator import row_count
-from .residuals import (
-    at_rows,
-    pilot_for,
-    squared_residuals,
-    standardised,
-    weighted_sum,
-    with_outliers_drawn_in,
-)
+from .._engines.protocol import Workload
+from .._execute.run import summaries
+from .._execute.task import MatrixOf, Task, Worker, workload
+from .._local.geometry import Geometry
+from .._local.method import Method
+from .._local.smoother import Block, Smoother
+from .candidates import default_factors, default_spans, least_neighbors, narrowest_factors, ranges_and_finest
+from .residuals import robust_pilot, squared_residuals, standardised, weighted_sum, winsorised
+from .statistics import row_count
+from .variances import at_each_target, leverage_and_squares
 
-CRITERIA = ("aicc", "gcv", "loo")
+Criterion = Literal["aicc", "gcv", "loo"]
 MOST_CANDIDATES = 1000
 # A row that counts this nearly for all of its own fit has no neighbours to predict it.
 ALONE = 1 - 1e-8
@@ -34,31 +34,56 @@ ALONE = 1 - 1e-8
 TIE = 1e-9
 
 
+def automatic(table: Table, method: Method, context: Context) -> tuple[Method, HostArray]:
+    """The method and each feature's width for ``span="auto"`` or ``bandwidth="auto"``."""
+    if method.adaptive:
+        widths, too_fine = default_spans(method, table.y.rows), np.array(False)
+    else:
+        # Each feature has the candidates that it would have without its absent rows.
+        finest = ranges_and_finest(table, method, context)[1]
+        method, widths = method._replace(relative=True), default_factors(method, finest.min(initial=1))
+        too_fine = widths[:, None] < narrowest_factors(method, finest)
+    scores, rows = log_scores(table, method, widths, least_neighbors(method), "aicc", context)
+    return method, widths[best(np.where(too_fine, np.inf, scores), rows, pooled=False)]
+
+
+def selection_workload(table: Table, method: Method, widths: HostArray | None = None) -> Workload:
+    """Of scoring these candidates, or about as many as are tried by default."""
+    if widths is None:
+        method, widths = method._replace(relative=not method.adaptive), default_spans(method, table.y.rows)
+    return workload(table, method._replace(interpolate=False), widths, _scoring(widths, 0, "aicc"))
+
+
+def _scoring(widths: HostArray, least: int, criterion: Criterion) -> Task:
+    outputs: dict[str, Literal["targets", "rows"] | int] = {"scores": len(widths), "rows": 1}
+    prepare = partial(_scorer, widths, least, criterion)
+    return Task(prepare, outputs, needs="leverage", inspects="prior", candidates=len(widths))
+
+
 def log_scores(
-    table: Table, method: Method, spans: Array, least: int, share: float, criterion: str, device: str
-) -> tuple[Array, Array]:
+    table: Table, method: Method, widths: HostArray, least: int, criterion: Criterion, context: Context
+) -> tuple[HostArray, HostArray]:
     """The (candidates, features) scores, as logarithms unless they are AICc, and each feature's rows.
 
-    Both are on the host. A span below 1 that gives a feature fewer than `least` neighbours scores inf,
-    and an exact fit −inf. For a method with a bandwidth, `spans` are factors on it.
+    A span below 1 that gives a feature fewer than `least` neighbours scores inf, and an exact fit −inf.
     """
-    task = Task(partial(_scorer, spans, least, criterion), len(spans) + 1, "plain", "leverages", len(spans))
-    found = summaries(table, replace(method, interpolate=False), share, device, task)
-    return np.where(np.isnan(found[:-1]), np.inf, found[:-1]), found[-1]
+    work, task = selection_workload(table, method, widths), _scoring(widths, least, criterion)
+    found = summaries(table, work, np.ones(table.y.count), task, context)
+    return np.where(np.isnan(found["scores"]), np.inf, found["scores"]), found["rows"][0]
 
 
-def best(scores: Array, rows: Array, pooled: bool) -> Array:
+def best(scores: HostArray, rows: HostArray, *, pooled: bool) -> HostArray:
     """For each feature, the position of its best among ascending candidates. The widest wins a tie."""
     if pooled:
         scores = np.broadcast_to(pooled_scores(scores, rows)[:, None], scores.shape)
     return len(scores) - 1 - np.argmax(scores[::-1] <= scores.min(axis=0) + TIE, axis=0)
 
 
-def pooled_scores(scores: Array, rows: Array) -> Array:
+def pooled_scores(scores: HostArray, rows: HostArray) -> HostArray:
     """The weighted mean of logarithms, in which units cancel, over the features that suit every candidate.
 
-    A feature that is fitted exactly has no say. A candidate that most of the data cannot use is ruled
-    out, so that it does not take theirs away.
+    A feature that is fitted exactly is left out. A candidate that most of the data cannot use is ruled
+    out, so that it does not get them left out.
     """
     usable = np.isfinite(scores)
     rows = rows * (usable.any(axis=0) & (scores > -np.inf).all(axis=0))
@@ -69,53 +94,60 @@ def pooled_scores(scores: Array, rows: Array) -> Array:
     return np.where(allowed, np.where(usable, scores, 0.0) @ rows / rows.sum(), np.inf)
 
 
-def _scorer(spans: Array, least: int, criterion: str, job: Job, exact: Exact) -> Worker:
-    xp, sample = job.context.xp, job.sample
-    job = replace(job, room=job.room / len(spans))
-    pilot = pilot_for(job, exact) if job.method.iterations else None
-    passes = len(spans) + (0 if pilot is None else 1 + job.method.iterations)
-    job = replace(job, method=replace(job.method, iterations=0), own_weights=False, diagnostic="leverage")
-    rows = row_count(sample)[:, None, None]
-    candidates = [_Candidate(job, exact, span, least, criterion) for span in spans.tolist()]
+def _scorer(
+    widths: HostArray, least: int, criterion: Criterion, geometry: Geometry, matrix_of: MatrixOf
+) -> Worker:
+    xp, method = namespace(geometry.x[0]), geometry.method
+    pilot = None if method.linear else robust_pilot(geometry, matrix_of)
+    plain = geometry.at_rows()._replace(method=method._replace(iterations=0))
+    candidates = [_Candidate(plain, matrix_of, width, least, criterion) for width in widths.tolist()]
+    rows = row_count(geometry)[:, None, None]
 
     def rounding(block: Block) -> Array:
         """Residuals below our own rounding would choose at random. That of float32 data is just noise."""
-        return block._replace(precision=sys.float_info.epsilon / 4).rounding(sample)
+        return block._replace(precision=sys.float_info.epsilon / 4).rounding(geometry)
 
-    def work(block: Block) -> Fit:
-        doubtful, pilot_rounding = None, 0.0
+    def work(block: Block) -> SimpleNamespace:
+        doubtful = None
+        pilot_rounding: Array | float = 0.0
         if pilot is not None:
-            pilot_rounding = rounding(block.centred())
-            with progress.share(1 - len(spans) / passes):
-                block, doubtful = with_outliers_drawn_in(pilot, block)
+            pilot_rounding = rounding(block.remove_offset())
+            block, doubtful = winsorised(pilot, block)
         standard, unit = standardised(block)
         floor = xp.maximum(rounding(standard), pilot_rounding / unit) ** 2
-        units = 2.0 * xp.log(unit)
-        units = units if sample.heaviest is None else units + xp.log(sample.heaviest)[..., None]
-        scores = []
-        for candidate in candidates:
-            with progress.share(1 / passes):
-                squares = squared_residuals(candidate.smoother, standard)
-            scores.append(candidate.score(squares, rows, floor) + units)
-        return Fit(xp.concat([*scores, xp.broadcast_to(rows, units.shape)], axis=1), None, doubtful)
+        log_units = 2.0 * xp.log(unit)
+        if geometry.weight_unit is not None:
+            log_units = log_units + xp.log(geometry.weight_unit)[..., None]
+        scores = xp.concat([candidate.score(standard, rows, floor) for candidate in candidates], axis=1)
+        return SimpleNamespace(
+            scores=scores + log_units, rows=xp.broadcast_to(rows, unit.shape), doubtful=doubtful
+        )
 
     return work
 
 
 class _Candidate:
-    def __init__(self, job: Job, exact: Exact, span: float, least: int, criterion: str) -> None:
-        method, count, self._criterion = job.method, job.sample.count, criterion
-        spans = np.full(len(count), span)
-        sample = replace(job.sample, span=spans, neighbors=method.neighbor_counts(count, spans))
-        self.smoother = at_rows(replace(job, sample=sample), exact)
-        narrow = (method.adaptive and span < 1) & (method.wanted_neighbors(count, spans) < least)
-        self._penalty = to_device_of(np.where(narrow, math.inf, 0.0)[:, None, None], sample.x[0])
-        diagnoses = self.smoother.at_rows.diagnoses
-        self._leverage = None if diagnoses else measured(self.smoother.job, exact, leverages)
+    def __init__(
+        self, geometry: Geometry, matrix_of: MatrixOf, width: float, least: int, criterion: Criterion
+    ) -> None:
+        method, widths = geometry.method, np.full(len(geometry.counts), width)
+        self._smoother = Smoother(geometry.with_widths(widths), matrix_of)
+        self._matrix_of = matrix_of
+        self._criterion = criterion
+        narrow = (method.adaptive and width < 1) & (method.wanted_neighbors(geometry.counts, widths) < least)
+        self._penalty = to_device_of(np.where(narrow, math.inf, 0.0)[:, None, None], geometry.x[0])
+        self._leverage: Array | None = None
 
-    def score(self, squares: Fit, rows: Array, floor: Array) -> Array:
-        xp, weights = self.smoother.job.context.xp, self.smoother.job.sample.weights
-        leverage: Array = squares.diagnostic if self._leverage is None else self._leverage
+    def score(self, block: Block, rows: Array, floor: Array) -> Array:
+        """The (g, 1, k) log scores of a `standardised` block. A mean square up to `floor` is an exact fit."""
+        geometry = self._smoother.geometry
+        xp, weights = namespace(block.y), geometry.weights
+        squares, fit = squared_residuals(self._smoother, block, leverage=True)
+        leverage = fit.leverage
+        if leverage is None:
+            if self._leverage is None:
+                self._leverage = at_each_target(leverage_and_squares, geometry, self._matrix_of)
+            leverage = self._leverage
         leverage = leverage[..., 0] if weights is None else leverage[..., 0] * weights
         trace = xp.sum(leverage, axis=1)[:, None, None]
         if self._criterion == "loo":
@@ -127,5 +159,5 @@ class _Candidate:
         else:
             spare = rows - trace - 2.0
             penalty = xp.where(spare > 1 - ALONE, 1.0 + 2.0 * (trace + 1.0) / spare, xp.inf) + self._penalty
-        error = weighted_sum(squares.values, weights) / rows
+        error = weighted_sum(squares, weights) / rows
         return xp.where(error <= floor, -xp.inf, xp.log(error)) + penalty

@@ -4,17 +4,17 @@ For a robust fit, all but `ROBUST_WEIGHTS` are given those weights with each blo
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from enum import IntFlag
+from types import SimpleNamespace
 
-from .._backend.arrays import Array, to_device_of
-from .._core.engine import Exact, Fit, Job
-from .._core.robustness import mean
-from .._core.smoother import Block, Smoother, prepared, within_range
-from .._scatter.task import Task, Worker, for_each_column, the_same_for_all
-from .measure import dropped_terms, measured, variances
-from .operator import row_count, second_deltas, traces
-from .residuals import at_rows, squared_residuals, standardised, weighted_sum
+from .._backend.arrays import Array, namespace, to_device_of
+from .._execute.task import MatrixOf, Task, Worker
+from .._local.geometry import Geometry
+from .._local.robust import mean_over_rows
+from .._local.smoother import Block, Smoother, hide_outside, prepared
+from .residuals import squared_residuals, standardised, weighted_sum
+from .statistics import row_count, second_delta, traces
+from .variances import at_each_target, dropped_terms, variance_factor
 
 # A δ₁ below this share of n is rounding: the fit passes through every row.
 INTERPOLATING = 1e-9
@@ -32,113 +32,132 @@ class FitStatus(IntFlag):
     MANY_REJECTED = 8  # robust passes rejected over a quarter of the rows; the fit and its errors omit them
 
 
-def _residuals(job: Job, exact: Exact) -> Worker:
-    smoother = at_rows(job, exact)
+def _for_each_column(block: Block, outputs: dict[str, Array]) -> dict[str, Array]:
+    """Repeat (g, numbers, 1) outputs that do not depend on y."""
+    xp, columns = namespace(block.y), block.y.shape[2]
+    return {name: xp.broadcast_to(values, (*values.shape[:2], columns)) for name, values in outputs.items()}
 
-    def work(block: Block) -> Fit:
-        y = block.centred().y
-        fit = smoother.at_rows.fit(y, block.prior, block.robust)
-        return Fit(y - fit.values, None, fit.doubtful)
+
+def the_same_for_all(**outputs: Array) -> Worker:
+    return lambda block: SimpleNamespace(**_for_each_column(block, outputs))
+
+
+def _by_robust_weights(geometry: Geometry, name: str, compute: Callable[[Array | None], Array]) -> Worker:
+    """For an output that depends on y only through its (g, n, 1) robustness weights."""
+    if geometry.method.linear:
+        return the_same_for_all(**{name: compute(None)})
+    return lambda block: SimpleNamespace(**{name: compute(block.robust)})
+
+
+def _residuals(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+    smoother = Smoother(geometry.at_rows(), matrix_of)
+
+    def work(block: Block) -> SimpleNamespace:
+        y = block.remove_offset().y
+        fit = smoother.at_rows.fit(y, block.robust, block.prior)
+        return SimpleNamespace(residuals=y - fit.values, doubtful=fit.doubtful)
 
     return work
 
 
-def _robust_weights(job: Job, exact: Exact) -> Worker:
-    smoother, xp, real = at_rows(job, exact), job.context.xp, job.sample.real
+def _robust_weights(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+    xp, smoother = namespace(geometry.x[0]), Smoother(geometry.at_rows(), matrix_of)
 
-    def work(block: Block) -> Fit:
-        robust, doubtful = smoother.robust_weights(block.centred())
-        robust = xp.ones_like(block.y) if robust is None else robust
-        return Fit(robust if real is None else xp.where(real[..., None], robust, xp.nan), None, doubtful)
+    def work(block: Block) -> SimpleNamespace:
+        robust, doubtful = smoother.robust_weights(block.remove_offset())
+        if robust is None:
+            robust = xp.ones_like(block.y)
+        if geometry.present is not None:
+            robust = xp.where(geometry.present[..., None], robust, xp.nan)
+        return SimpleNamespace(robust_weights=robust, doubtful=doubtful)
 
     return work
 
 
-def _slopes(job: Job, exact: Exact) -> Worker:
-    smoother, xp = Smoother(replace(job, slopes=True), exact), job.context.xp
-    line = (job.sample.x[0] - job.sample.x[0][:, :1])[..., None]
+def _slopes(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+    xp, smoother = namespace(geometry.x[0]), Smoother(geometry, matrix_of)
+    line = (geometry.x[0] - geometry.x[0][:, :1])[..., None]
 
-    def work(block: Block) -> Fit:
-        y, robust = block.centred().y, block.robust
-        fit = smoother.at_targets.fit(y, block.prior, robust)
+    def work(block: Block) -> SimpleNamespace:
+        y, weights = block.remove_offset().y, (block.robust, block.prior)
+        fit = smoother.at_targets.fit(y, *weights, slopes=True)
         # A window that cannot identify a slope says 0, even for that of x itself.
-        probe = line if block.prior is None and robust is None else line + xp.zeros_like(y)
-        known = smoother.at_targets.fit(probe, block.prior, robust).slopes
+        probe = line if block.prior is None and block.robust is None else line + xp.zeros_like(y)
+        known = smoother.at_targets.fit(probe, *weights, slopes=True).slopes
         slopes = xp.where(xp.abs(known) > 0.5, fit.slopes, xp.nan)
         if smoother.outside is not None:
-            slopes = within_range(xp.where(smoother.outside, 0.0 * fit.values, slopes), smoother.outside, job)
-        return Fit(slopes, None, fit.doubtful)
+            slopes = hide_outside(
+                xp.where(smoother.outside, 0.0 * fit.values, slopes), smoother.outside, geometry
+            )
+        return SimpleNamespace(slopes=slopes, doubtful=fit.doubtful)
 
     return work
 
 
-def _statistics(job: Job, exact: Exact) -> Worker:
-    smoother, xp, sample = at_rows(job, exact), job.context.xp, job.sample
-    trace, enp, delta = traces(smoother.job, exact)
-    delta = xp.where(delta > INTERPOLATING * row_count(sample), delta, xp.nan)
-    shared = xp.stack([trace, enp, delta, row_count(sample)], axis=1)[..., None]
+def _statistics(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+    xp, smoother = namespace(geometry.x[0]), Smoother(geometry.at_rows(), matrix_of)
+    rows = row_count(geometry)
+    trace, enp, delta = traces(smoother.geometry, matrix_of)
+    delta = xp.where(delta > INTERPOLATING * rows, delta, xp.nan)
+    shared = {"trace": trace, "enp": enp, "first_delta": delta, "rows": rows}
+    shared = {name: values[:, None, None] for name, values in shared.items()}
 
-    def work(block: Block) -> Fit:
+    def work(block: Block) -> SimpleNamespace:
         standard, unit = standardised(block)
-        squares = squared_residuals(smoother, standard)
-        scale = unit * xp.sqrt(weighted_sum(squares.values, sample.weights) / delta[:, None, None])
-        scale = scale if sample.heaviest is None else scale * xp.sqrt(sample.heaviest)[..., None]
-        return Fit(xp.concat([for_each_column(shared, block), scale], axis=1), None, squares.doubtful)
+        squares, fit = squared_residuals(smoother, standard)
+        scale = unit * xp.sqrt(weighted_sum(squares, geometry.weights) / shared["first_delta"])
+        if geometry.weight_unit is not None:
+            scale = scale * xp.sqrt(geometry.weight_unit)[..., None]
+        return SimpleNamespace(**_for_each_column(block, shared), residual_scale=scale, doubtful=fit.doubtful)
 
     return work
 
 
-def _second_deltas(job: Job, exact: Exact) -> Worker:
-    return the_same_for_all(second_deltas(prepared(replace(job, at=job.sample.x))[0], exact)[..., None])
+def _second_delta(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+    delta, ratio = second_delta(prepared(geometry.at_rows())[0], matrix_of)
+    return the_same_for_all(second_delta=delta[:, None, None], delta_ratio=ratio[:, None, None])
 
 
-def _by_robust_weights(job: Job, measure: Callable[[Array | None], Array]) -> Worker:
-    """For what depends on y only through its (g, n) robustness weights."""
-    if not job.method.iterations:
-        return the_same_for_all(measure(None))
+def _stderr_factors(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+    """√(Σ l²/w), which the residual scale turns into a standard error."""
+    xp, (ready, outside) = namespace(geometry.x[0]), prepared(geometry)
 
-    def work(block: Block) -> Fit:
-        assert block.robust is not None
-        return Fit(measure(block.robust[..., 0]))
+    def factors(robust: Array | None) -> Array:
+        found = xp.sqrt(at_each_target(variance_factor, ready, matrix_of, robust))
+        if geometry.weight_unit is not None:
+            found = found / xp.sqrt(geometry.weight_unit)[..., None]
+        return hide_outside(found, outside, geometry)
 
-    return work
-
-
-def _operator_norms(job: Job, exact: Exact) -> Worker:
-    (ready, outside), xp, heaviest = prepared(job), job.context.xp, job.sample.heaviest
-
-    def norms(robust: Array | None) -> Array:
-        found = xp.sqrt(measured(ready, exact, variances, robust))
-        found = found if heaviest is None else found / xp.sqrt(heaviest)[..., None]
-        return within_range(found, outside, job)
-
-    return _by_robust_weights(job, norms)
+    return _by_robust_weights(geometry, "stderr_factors", factors)
 
 
-def _status(job: Job, exact: Exact) -> Worker:
-    xp, sample, ready = job.context.xp, job.sample, prepared(replace(job, at=job.sample.x))[0]
-    raised = sample.neighbors > job.method.wanted_neighbors(sample.count, sample.span)
+def _status(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+    xp, ready = namespace(geometry.x[0]), prepared(geometry.at_rows())[0]
+    raised = geometry.neighbors > geometry.method.wanted_neighbors(geometry.counts, geometry.widths)
 
     def flags(robust: Array | None) -> Array:
-        status = to_device_of(raised * float(FitStatus.NEIGHBORS_RAISED), sample.x[0])
-        lowered = xp.any(measured(ready, exact, dropped_terms, robust) > 0, axis=(1, 2))
+        status = to_device_of(raised * float(FitStatus.NEIGHBORS_RAISED), geometry.x[0])
+        lowered = xp.any(at_each_target(dropped_terms, ready, matrix_of, robust) > 0, axis=(1, 2))
         status = xp.where(lowered, status + float(FitStatus.DEGREE_LOWERED), status)
         if robust is not None:
-            rejected = mean(sample, xp.astype(robust == 0, xp.float64)[..., None])[:, 0, 0]
+            rejected = mean_over_rows(geometry, xp.astype(robust == 0, xp.float64))[:, 0, 0]
             status = xp.where(rejected > MANY, status + float(FitStatus.MANY_REJECTED), status)
-        if sample.real is not None:
-            status = xp.where(sample.real[:, 0], status, float(FitStatus.NO_DATA))
+        if geometry.present is not None:
+            status = xp.where(geometry.present[:, 0], status, float(FitStatus.NO_DATA))
         return status[:, None, None]
 
-    return _by_robust_weights(job, flags)
+    return _by_robust_weights(geometry, "status", flags)
 
 
-RESIDUALS = Task(_residuals, "rows")
-ROBUST_WEIGHTS = Task(_robust_weights, "rows", double=True)
-SLOPES = Task(_slopes, double=True)
-STATISTICS = Task(_statistics, 5, "plain", "measures")  # numbered as below
-SECOND_DELTAS = Task(_second_deltas, 2, "plain", "tiles")
-OPERATOR_NORMS = Task(_operator_norms, "targets", "robust", "measures", double=True)  # √(Σ l²/w)
-STATUS = Task(_status, 1, "robust", "measures")
-
-TRACE, ENP, DELTA, ROWS, SCALE = range(5)
+RESIDUALS = Task(_residuals, {"residuals": "rows"}, float64=False)
+ROBUST_WEIGHTS = Task(_robust_weights, {"robust_weights": "rows"})
+SLOPES = Task(_slopes, {"slopes": "targets"})
+STATISTICS = Task(
+    _statistics,
+    {"trace": 1, "enp": 1, "first_delta": 1, "rows": 1, "residual_scale": 1},
+    needs="squares",
+    inspects="prior",
+)
+SECOND_DELTA = Task(_second_delta, {"second_delta": 1, "delta_ratio": 1}, needs="traces", inspects="prior")
+STDERR_FACTORS = Task(_stderr_factors, {"stderr_factors": "targets"}, needs="squares", inspects="robust")
+STATUS = Task(_status, {"status": 1}, needs="squares", inspects="robust")

@@ -7,14 +7,15 @@ import numpy as np
 
 from .._backend.arrays import Array, to_host
 from .._backend.context import Context
-from .._backend.device import HOST_MEMORY
+from .._config import HOST_MEMORY
 from .._data.arrays import as_array, as_floats
 from .._data.columns import Columns
 from .._data.labels import Labels, unlabelled
 from .._data.options import whole_number
+from .._data.presence import is_present
 from .._data.table import Table
 
-HOST = Context(np, "cpu", HOST_MEMORY)
+HOST = Context.host(HOST_MEMORY)
 
 
 class Feature(NamedTuple):
@@ -65,8 +66,7 @@ def one_feature(table: Table, feature: Any) -> Feature:
 
     y = vector(table.y, True)
     weights = None if table.weights is None else vector(table.weights, table.own_weights)
-    rows = np.isfinite(y) & np.isfinite(vector(table.x, table.paired))
-    rows &= True if weights is None else np.isfinite(weights) & (weights > 0)
+    rows = np.asarray(is_present(y, vector(table.x, table.paired), weights=weights))
     if not rows.any():
         raise ValueError(f"{name} has no data to draw")
     # Dates stay dates.

@@ -1,17 +1,18 @@
 """Pictures of one feature's fit."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 
+from .._api.fit_loess import LoessFit, fit_loess
+from .._api.hints import ArrayLike, LoessOptions
 from .._backend.arrays import Array
 from .._data.options import flag, positive_numbers
 from .._data.table import Table
-from .._fit_loess import LoessFit, fit_loess
 from ._features import Feature, one_feature, require
 
 MOST_PANELS = 12
@@ -60,17 +61,17 @@ def residuals(fit: LoessFit, *, feature: Any = 0, ax: Axes | None = None) -> Axe
 
 
 def spans(
-    x: Any,
-    y: Any,
-    spans: Any = (0.1, 0.3, 0.75),
+    x: ArrayLike,
+    y: ArrayLike,
+    spans: ArrayLike = (0.1, 0.3, 0.75),
     *,
     feature: Any = 0,
     level: float | None = 0.95,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     paired: bool = False,
     axis: int | str = 0,
     axes: Sequence[Axes] | None = None,
-    **options: Any,
+    **options: Unpack[LoessOptions],
 ) -> list[Axes]:
     """Draw one feature's fit at several spans, side by side.
 

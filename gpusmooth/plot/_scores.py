@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from .._api.select import BandwidthSelection, SpanSelection
 from .._data.labels import labels_of
 from .._inference.select import best as best_of
 from .._inference.select import pooled_scores
-from .._select import BandwidthSelection, SpanSelection
 from ._features import find, numbers, require
 
 NAMES = {"aicc": "AICc", "gcv": "GCV", "loo": "leave-one-out error"}

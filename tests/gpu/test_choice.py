@@ -9,8 +9,9 @@ from calls import COMPLETE, X
 from numpy.testing import assert_array_equal
 
 import gpusmooth as gs
-from gpusmooth._backend import device
-from gpusmooth._compiled import gpu, selftest
+from gpusmooth import _tuning
+from gpusmooth._engines import cuda
+from gpusmooth._execute import device, selftest
 
 # Never computed, and so never in memory.
 HUGE = partial(gs.loess, np.arange(2000), np.broadcast_to(0.0, (2000, 10**6)), iterations=3)
@@ -40,7 +41,7 @@ def test_long_jobs_and_a_cards_own_arrays_go_there(cupy):
 def test_a_job_must_repay_starting_cuda(imitation, monkeypatch):
     some_seconds = partial(gs.loess, np.arange(2000), np.broadcast_to(0.0, (2000, 10**5)), iterations=3)
     assert gs.which_device(some_seconds).device == "cuda:0"
-    monkeypatch.setattr(device, "_started", set())
+    monkeypatch.setattr(selftest, "has_run", lambda: False)
     assert gs.which_device(some_seconds).device == "cpu"
 
 
@@ -71,8 +72,8 @@ def without_cublas(*_):
     [
         ("gpusmooth._backend.blas._gemm", without_cublas, "with ImportError: libcublas"),
         ("gpusmooth._backend.blas._gemm", lambda *_: None, "differs from NumPy's"),
-        ("gpusmooth._compiled.gpu.medians", lambda sizes, count: sizes.mean(axis=1), "differs from NumPy's"),
-        ("gpusmooth._compiled.gpu.compiled", None, "with TypeError"),
+        ("gpusmooth._local.robust.median", lambda sizes: sizes.mean(axis=1), "differs from NumPy's"),
+        ("gpusmooth._engines.cuda.loops", None, "with TypeError"),
     ],
 )
 def test_a_card_that_fails_its_self_test_is_not_used(cupy, monkeypatch, broken, replacement, reason):
@@ -81,7 +82,7 @@ def test_a_card_that_fails_its_self_test_is_not_used(cupy, monkeypatch, broken, 
     assert reason in gs.which_device().reason
     assert gs.which_device(gs.loess, X, cupy.asarray(COMPLETE)) == gs.which_device()
     assert_array_equal(gs.loess(X, cupy.asarray(COMPLETE)).get(), gs.loess(X, COMPLETE))
-    monkeypatch.setattr(device, "GPU_CALL_SECONDS", -1)  # so that any job would be sent
+    monkeypatch.setattr(_tuning, "GPU_CALL_SECONDS", -1)  # so that any job would be sent
     assert_array_equal(
         gs.gaussian_smooth(COMPLETE, sigma=2), gs.gaussian_smooth(COMPLETE, sigma=2, device="cpu")
     )
@@ -94,10 +95,10 @@ def test_the_self_test_runs_each_of_our_kernels_and_cublas_once_a_process(imitat
     imitation.counts.clear()
     with gs.config(compiled=False):
         gs.which_device()
-    assert {"fit_targets", "write_operators", "select_middles", "bisquare", "products"} <= set(
+    assert {"fit_targets", "write_entries", "_select_middles", "bisquare", "products"} <= set(
         imitation.counts
     )
-    monkeypatch.setattr(gpu, "compiled", None)
+    monkeypatch.setattr(cuda, "loops", None)
     assert gs.which_device().device == "cuda:0"
 
 
@@ -116,6 +117,6 @@ def test_a_card_that_was_full_is_tested_again(cupy):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_worker_does_not_trust_its_parents_test(cupy, monkeypatch):
     assert gs.which_device().device == "cuda:0"
-    monkeypatch.setattr(gpu, "compiled", None)  # a real card is lost to the child anyway
+    monkeypatch.setattr(cuda, "loops", None)  # a real card is lost to the child anyway
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(gs.which_device).get(timeout=60).device == "cpu"

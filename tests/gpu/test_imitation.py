@@ -5,7 +5,8 @@ import pytest
 from calls import CALLS, assert_as_on_the_cpu
 from numpy.testing import assert_array_equal
 
-from gpusmooth._compiled import gpu
+from gpusmooth._backend.cuda import cuda_jit, launch
+from gpusmooth._backend.median import median
 
 
 @pytest.mark.parametrize("wait", ["wait_event", "synchronize"])
@@ -26,11 +27,13 @@ def test_a_removed_stream_wait(cupy, imitation, monkeypatch, wait):
 @pytest.mark.parametrize("removed", [0, 1])
 def test_a_removed_barrier(cupy, imitation, monkeypatch, removed):
     """The median's warps have one barrier before they read each other's counts, and one after."""
+    from gpusmooth._backend import cuda_median
+
     sizes = np.random.default_rng(0).random((4, 2048))
     original = imitation.compiler.build
 
     def check():
-        assert_array_equal(gpu.medians(cupy.asarray(sizes), np.full(4, 2048)).get(), np.median(sizes, axis=1))
+        assert_array_equal(median(cupy.asarray(sizes)).get(), np.median(sizes, axis=1))
 
     def without_barrier(source, *options):
         parts = source.split("__syncthreads();")
@@ -46,14 +49,16 @@ def test_a_removed_barrier(cupy, imitation, monkeypatch, removed):
 
     check()
     monkeypatch.setattr(imitation.compiler, "build", without_barrier)
-    monkeypatch.setattr(gpu, "compiled", gpu.compiled.__wrapped__)
+    monkeypatch.setattr(cuda_median, "select_middles", cuda_jit(cuda_median._select_middles))
     with pytest.raises((AssertionError, RuntimeError), match=r"not equal|it hangs"):
         check()
 
 
 def test_an_index_out_of_bounds(cupy, imitation):
-    gpu.medians(cupy.ones((2, 5)), np.array([5, 6]))
-    with pytest.raises(RuntimeError, match="index 5 is outside an axis of 5"):
+    from gpusmooth._backend.cuda_median import select_middles
+
+    launch(select_middles, 3, 32, cupy.ones((2, 5), int), np.array([5]), cupy.empty((2, 3), int))
+    with pytest.raises(RuntimeError, match="index 2 is outside an axis of 2"):
         cupy.cuda.Device().synchronize()
 
 

@@ -10,6 +10,7 @@ from conftest import forced
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpusmooth as gs
+from gpusmooth import _tuning
 from gpusmooth._backend import arrays, stream
 from gpusmooth._backend.arrays import to_host
 from gpusmooth._backend.context import Context
@@ -59,8 +60,8 @@ def test_a_borrowed_array_is_kept_until_our_kernels_have_read_it(cupy, delay):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_host_arrays_stream_in_blocks(cupy, monkeypatch, name):
-    monkeypatch.setattr(stream, "LEAST_BLOCK", 1)
-    monkeypatch.setattr(stream, "PIECE", 4000)
+    monkeypatch.setattr(_tuning, "STREAM_BLOCK_BYTES", 1)
+    monkeypatch.setattr(_tuning, "STREAM_PIECE_BYTES", 4000)
     result = CALLS[name](np.asarray, device="cuda")
     assert type(result) is np.ndarray
     assert_as_on_the_cpu(name, result)
@@ -110,7 +111,7 @@ def test_out_of_memory_means_smaller_blocks_then_an_error(cupy, monkeypatch, nam
             raise MemoryError("out of memory")
         return arrays.empty(shape, like)
 
-    module = "gpusmooth._grid.axis.empty" if name == "grid" else "gpusmooth._core.tiled.empty"
+    module = "gpusmooth._grid.axis.empty" if name == "grid" else "gpusmooth._engines.matrix.empty"
     with forced("shared"):
         monkeypatch.setattr(module, partial(scarce, 0))
         with pytest.raises(MemoryError, match=r"even in the smallest blocks \(out of memory\)"):

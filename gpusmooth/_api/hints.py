@@ -1,0 +1,45 @@
+"""The types in the public signatures."""
+
+import datetime
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
+
+import numpy as np
+
+from .._local.kernels import KernelName
+from .._local.method import Extrapolation
+
+
+class Shaped(Protocol):
+    """An array of any library, a sparse matrix, or an object of pandas or xarray."""
+
+    @property
+    def shape(self) -> tuple[Any, ...]: ...
+
+
+ArrayLike: TypeAlias = Shaped | Sequence[Any]
+# A result. Its type follows that of y, except that lists and sparse matrices give arrays.
+Container: TypeAlias = Any
+
+Axis: TypeAlias = int | str
+Auto: TypeAlias = Literal["auto"]
+Degree: TypeAlias = Literal[0, 1, 2]
+Surface: TypeAlias = Literal["exact", "interpolate"]
+Width: TypeAlias = float | datetime.timedelta | np.timedelta64
+# A plain `Sequence` would let any text through.
+Spans: TypeAlias = float | Shaped | Sequence[float]
+Widths: TypeAlias = Width | Shaped | Sequence[Width]
+WidthsByAxis: TypeAlias = Widths | Mapping[Any, Width]
+
+
+class LoessOptions(TypedDict, total=False):
+    """For functions that pass options on to `fit_loess`."""
+
+    degree: Degree
+    kernel: KernelName
+    sigma_ratio: float
+    iterations: int
+    normalize: bool
+    extrapolate: Extrapolation
+    surface: Surface
+    device: str

@@ -1,0 +1,213 @@
+"""LOESS and kernel regression: local polynomials over each target's nearest rows, or within a fixed width."""
+
+from functools import partial
+
+import numpy as np
+
+from .._backend.arrays import Array, HostArray
+from .._backend.context import Context
+from .._data.arrays import to_type_of
+from .._data.options import flag, given_width, one_per, positive_numbers
+from .._data.table import Table
+from .._execute.plan import Plan, entry_point, lazy_plan
+from .._execute.run import plan_table, run
+from .._execute.task import FIT, workload
+from .._inference.select import automatic, selection_workload
+from .._local.kernels import KernelName
+from .._local.method import Extrapolation, Method
+from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Widths
+from .methods import DEFAULT_SPAN, checked_spans, is_auto, kernel_method, loess_method
+
+
+@entry_point
+def loess(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    at: ArrayLike | None = None,
+    span: Spans | Auto = DEFAULT_SPAN,
+    neighbors: int | None = None,
+    degree: Degree = 1,
+    kernel: KernelName = "tricube",
+    sigma_ratio: float = 0.4,
+    iterations: int = 0,
+    weights: ArrayLike | None = None,
+    normalize: bool = True,
+    extrapolate: Extrapolation = "polynomial",
+    surface: Surface = "exact",
+    paired: bool = False,
+    axis: Axis = 0,
+    device: str = "auto",
+) -> Plan[Container]:
+    """Smooth every feature of `y` against `x` by local polynomial regression.
+
+    NaN, ±inf, NaT, a masked cell and a zero weight all mean that the row is absent for that
+    feature. The result is that of dropping the row, and the gap gets its fitted value.
+    A feature that is left with too few rows for its span gets wider windows.
+
+    Parameters
+    ----------
+    x : array, shape (n,) or (n, d), or str
+        Predictors, in any order: numbers, dates or time deltas. A name, or a list of d names,
+        picks coordinates of a DataArray `y` or index levels of a pandas one.
+    y : array, with n samples along `axis`
+        Every other axis indexes features. It may be from pandas, xarray or Dask, or sparse.
+    at : array, shape (m,) or (m, d), optional
+        Where to evaluate the fit; `x` by default. With `paired`, it may also have the
+        shape of `y` with m for n.
+    span : float, one per feature, or "auto"
+        The share of a feature's rows in each window. Above 1, the bandwidth grows with its root.
+        ``"auto"`` takes each feature's own choice by `select_span`.
+    neighbors : int, optional
+        The number of rows in each window, instead of `span`.
+    degree : {0, 1, 2}
+        Degree of the local polynomial. Terms that a window cannot identify are dropped.
+    kernel : str
+        How weight falls with distance: "tricube", "epanechnikov", "biweight", "triweight", "triangular",
+        "cosine", "uniform" or "gaussian".
+    sigma_ratio : float
+        The Gaussian kernel's σ, as a share of the bandwidth.
+    iterations : int
+        Robust refits after the first fit. 3 matches statsmodels' ``it=3`` and R's ``"symmetric"``.
+    weights : array, shape (n,) or that of `y`, optional
+        Prior weights, not negative.
+    normalize : bool
+        With several predictors, divide each by its 10% trimmed standard deviation.
+    extrapolate : {"polynomial", "constant", "nan"}
+        What a target outside a feature's range of `x` gets.
+    surface : {"exact", "interpolate"}
+        Fit at every target or, for one predictor, blend fits at a few vertices as R does by default.
+    paired : bool
+        `x` has the shape of `y`, and each feature has its own predictor.
+    axis : int or str
+        The axis of `y` along which the samples lie. For a DataArray, by default that of `x`.
+    device : {"auto", "cpu", "cuda", "cuda:0", ...}
+        ``"auto"`` leaves arrays on their device, and sends large host jobs to a GPU if one is usable.
+
+    Returns
+    -------
+    array
+        The shape of `y` with m for n, with its array type, labels and device. float32 stays
+        float32. A sparse `y` gives a dense array, and a Dask one a lazy array.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = np.array([3, 0, 4, 1, 5, 2])
+    >>> y = np.array([[30, 0, 40, 10, 50, 20], [4, 1, np.nan, 2, 6, 3]]).T
+    >>> loess(x, y, at=[1.5, 4], span=1).round(6)
+    array([[15. ,  2.5],
+           [40. ,  5. ]])
+
+    Labels come back with the result.
+
+    >>> import pandas as pd
+    >>> table = pd.DataFrame(y, pd.Index(x, name="order"), ["a", "b"])
+    >>> loess("order", table, at=[1.5, 4], span=1).round(6)  # doctest: +NORMALIZE_WHITESPACE
+              a    b
+    order
+    1.5    15.0  2.5
+    4.0    40.0  5.0
+    """
+    table = Table(x, y, at, weights, flag(paired, "paired"), axis, lazy=True)
+    method = loess_method(
+        table, neighbors=neighbors, degree=degree, kernel=kernel, sigma_ratio=sigma_ratio,
+        iterations=iterations, normalize=normalize, extrapolate=extrapolate, surface=surface,
+    )  # fmt: skip
+    return _plan(table, method, checked_spans(table, method, span), device)
+
+
+@entry_point
+def kernel_smooth(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    at: ArrayLike | None = None,
+    bandwidth: Widths | Auto | None = None,
+    fwhm: Widths | Auto | None = None,
+    kernel: KernelName = "gaussian",
+    degree: Degree = 0,
+    weights: ArrayLike | None = None,
+    axis: Axis = 0,
+    device: str = "auto",
+) -> Plan[Container]:
+    """Smooth every feature of `y` against `x` by Nadaraya-Watson or local polynomial regression.
+
+    Missing values are treated as in `loess`. Away from the data, a Gaussian fit of degree 0 tends
+    to the value of the nearest rows, while higher degrees extrapolate their polynomial through
+    those rows. An empty window of another kernel gives NaN.
+
+    Parameters
+    ----------
+    x : array, shape (n,) or (n, d), or str
+        Predictors, in any order: numbers, dates or time deltas. A name, or a list of d names,
+        picks coordinates of a DataArray `y` or index levels of a pandas one.
+    y : array, with n samples along `axis`
+        Every other axis indexes features. It may be from pandas, xarray or Dask, or sparse.
+    at : array, shape (m,) or (m, d), optional
+        Where to evaluate the fit; `x` by default.
+    bandwidth : float or time delta, an array of them, or "auto"
+        σ for the Gaussian kernel and the radius for the others, in the units of `x`. An array has
+        one for each predictor or, if there is only one predictor, for each feature.
+        ``"auto"`` takes what `select_bandwidth` would choose for each feature by itself.
+    fwhm : float or time delta, or an array of them
+        The kernel's full width at half maximum, instead of `bandwidth`.
+    kernel : str
+        How weight falls with distance, as in `loess`.
+    degree : {0, 1, 2}
+        Degree of the local polynomial; 0 is Nadaraya-Watson.
+    weights : array, shape (n,) or that of `y`, optional
+        Prior weights, not negative.
+    axis : int or str
+        The axis of `y` along which the samples lie. For a DataArray, by default that of `x`.
+    device : {"auto", "cpu", "cuda", "cuda:0", ...}
+        As in `loess`.
+
+    Returns
+    -------
+    array
+        The shape of `y` with m for n, with its array type, labels and device. float32 stays
+        float32. A sparse `y` gives a dense array, and a Dask one a lazy array.
+
+    Examples
+    --------
+    >>> kernel_smooth([0, 1, 2, 100, 101, 102], [5, 5, 5, 7, 7, 7], at=[30, 51], bandwidth=1).round(6)
+    array([5., 6.])
+    """
+    table = Table(x, y, at, weights, False, axis, lazy=True)
+    method = kernel_method(table, kernel=kernel, degree=degree)
+    name, width = given_width("bandwidth", bandwidth, fwhm)
+    if is_auto(width):
+        return _plan(table, method, None, device)
+    each_feature = table.predictors == 1 and table.y.count != 1 and np.shape(width) not in ((), (1,))
+    width = (table.labels.features if each_feature else table.labels.predictors)(width, name)
+    widths = positive_numbers(table.ruler.length(width, name), name)
+    widths = widths / (method.kernel.fwhm if name == "fwhm" else 1.0)
+    if each_feature:
+        return _plan(table, method, table.per_feature(widths, name), device)
+    method = method._replace(bandwidth=one_per(widths, name, table.predictors, "predictor"))
+    return _plan(table, method, np.ones(table.y.count), device)
+
+
+def _plan(table: Table, method: Method, widths: HostArray | None, device: str) -> Plan[Container]:
+    """Without `widths`, each feature's is chosen first."""
+    if table.lazy:
+        from .._data.dask import over_features
+
+        smooth_chunk = partial(_smooth_chunk, method, device)
+        return lazy_plan(lambda: table.labelled(over_features(smooth_chunk, table, widths)))
+    work = selection_workload(table, method) if widths is None else workload(table, method, widths)
+
+    def smooth(context: Context) -> Container:
+        if widths is None:
+            chosen_method, chosen = automatic(table, method, context)
+            fit = run(table, workload(table, chosen_method, chosen), chosen, FIT, context)
+        else:
+            fit = run(table, work, widths, FIT, context)
+        return table.labelled(to_type_of(fit["values"], table.y.array))
+
+    return plan_table(smooth, table, work, device)
+
+
+def _smooth_chunk(method: Method, device: str, table: Table, widths: HostArray | None) -> Array:
+    return _plan(table, method, widths, device).execute()

@@ -1,1 +1,0 @@
-"""Scalar loops for one predictor, and their launcher."""

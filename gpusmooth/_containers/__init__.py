@@ -1,1 +1,0 @@
-"""Running jobs on data that are not one dense, even array: Dask, sparse, and uneven grids."""

@@ -1,1 +1,0 @@
-"""The scattered-data pipeline: neighbourhoods, weights, moments, solve, robustness."""

@@ -1,0 +1,26 @@
+"""Engines: ways to compute the smoother matrix of `_local.pipeline` and its products, all with one result.
+
+`matrix.SmootherMatrix` runs the pipeline itself, and supports everything. The others replace parts of it.
+"""
+
+from .cuda import CudaLoops, CudaProducts
+from .numba import NumbaLoops, NumbaOwnTiles, NumbaSharedTiles
+from .protocol import Engine
+from .proxies import ProxyPoints
+from .running_sums import RunningSums
+from .sparse import SparseProducts
+from .tiles import OwnTiles, SharedTiles
+
+# Of two with the same estimate, the first is chosen.
+ENGINES: tuple[Engine, ...] = (
+    SharedTiles,
+    NumbaSharedTiles,
+    SparseProducts,
+    CudaProducts,
+    OwnTiles,
+    NumbaOwnTiles,
+    RunningSums,
+    ProxyPoints,
+    NumbaLoops,
+    CudaLoops,
+)

@@ -1,0 +1,138 @@
+"""The engines that run `loops` on a GPU, compiled by CuPy's JIT."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .. import _tuning as tuning
+from .._backend.arrays import ALL, Array, empty, gather, matmul_into, to_host
+from .._backend.context import Context
+from .._backend.cuda import WARP, cuda_jit, launch
+from .._local.geometry import Fit
+from .._local.neighbors import SortedSearch
+from .chebyshev_tree import build_tree, tree_represents
+from .loops import gpu_driver, stable_fit, tree, window
+from .loops.specialise import Variant, specialise
+from .matrix import SmootherMatrix
+from .protocol import Blocking, Workload, blocking_for_own_windows, gpu_own_windows_seconds
+from .scalar import ScalarLoops
+from .tiles import SharedTiles, gpu_shared_seconds
+from .tiling import Stack, TileSize, bands, stack
+
+
+@cache
+def loops(variant: Variant) -> dict[str, Any]:
+    """The kernels by name. Each is compiled, or loaded from CuPy's disk cache, when first launched."""
+    import cupy
+    from cupyx import jit
+
+    modules = (window, stable_fit, tree, gpu_driver)
+    return specialise(variant, modules, cuda_jit, cupy, JIT=jit, UNSIGNED=np.int64, abs=cupy.absolute)
+
+
+class CudaLoops(ScalarLoops):
+    """A thread for each feature and target, which sums over its window."""
+
+    name = "cuda_loops"
+    compiler = "cupy"
+
+    @staticmethod
+    def supports(work: Workload) -> bool:
+        return work.device == "cuda" and work.method.predictors == 1
+
+    @staticmethod
+    def seconds(work: Workload) -> float:
+        fit_ns = tuning.GPU_LOOP_PAIR_NS * min(work.window, tuning.GPU_TREE_ROWS)
+        inspect_ns = {"squares": tuning.GPU_LOOP_SQUARES_PAIR_NS, "traces": tuning.GPU_SQUARES_PAIR_NS}
+        return gpu_own_windows_seconds(work, fit_ns, inspect_ns.get(work.needs or "", 0.0))
+
+    @staticmethod
+    def blocking(work: Workload, context: Context) -> Blocking:
+        return blocking_for_own_windows(work, context, math.inf)
+
+    def run_loops(
+        self, variant: Variant, y: Array, robust: Array | None, *, extra: bool
+    ) -> tuple[Array, Array]:
+        geometry, (x,), (at,) = self.geometry, self.geometry.x, self.geometry.at
+        window_rows = min(self.work.window_share, 1.0) * x.shape[1]
+        wide = window_rows > tuning.GPU_TREE_ROWS and window_rows * at.size > tuning.GPU_TREE_PAIRS
+        on_tree = wide and not variant.squared and tree_represents(geometry.method.kernel)
+        # Proxy points have weights.
+        variant = variant._replace(
+            tree=on_tree, weighted=on_tree or geometry.weights is not None or robust is not None
+        )
+        weights = prior = (
+            self.context.xp.ones_like(x[:1, :]) if geometry.weights is None else geometry.weights
+        )
+        if robust is not None:
+            weights = robust if geometry.weights is None else prior * robust
+        nodes = build_tree(x, y, weights) if on_tree else empty((0, 0, 0, 0), x)
+        values, extras = empty(at.shape, x), empty((at.shape[0], at.shape[1] * extra), x)
+        sizes = geometry.counts, geometry.neighbors, geometry.bandwidth_factors()
+        threads = tuning.GPU_BLOCK_THREADS
+        arrays = (x, y, weights, prior, nodes, *sizes, at, values, extras)
+        launch(loops(variant)["fit_targets"], -(-values.size // threads), threads, *arrays)
+        return values, extras
+
+
+class CudaProducts(SmootherMatrix):
+    """Builds the smoother matrix in one CUDA launch for each stack of tiles; the array version needs about 70."""
+
+    name = "cuda_products"
+    shared = True
+    compiler = "cupy"
+    blocking = staticmethod(SharedTiles.blocking)
+    _stacks: list[Stack] | None = None
+
+    @staticmethod
+    def supports(work: Workload) -> bool:
+        method = work.method
+        return work.device == "cuda" and method.predictors == 1 and work.one_matrix and not method.interpolate
+
+    @staticmethod
+    def seconds(work: Workload) -> float:
+        return gpu_shared_seconds(work, tuning.GPU_KERNEL_SETUP_NS, tuning.GPU_KERNEL_WEIGHT_NS)
+
+    def _planned_on_the_host(self) -> list[Stack]:
+        """This takes no launches, and is done while the GPU is busy reading the first block."""
+        geometry = self.geometry
+        x = (to_host(geometry.x[0]),)
+        on_host = geometry._replace(x=x, at=x if geometry.at is geometry.x else (to_host(geometry.at[0]),))
+        pair_products = tuning.GPU_KERNEL_WEIGHT_COLUMNS + self.columns
+        size = TileSize(
+            self.context.batch(4 * 8, math.inf),
+            tuning.GPU_LAUNCH_PRODUCTS / pair_products,
+            tuning.GPU_TILE_TARGETS,
+        )
+        tiles = bands(on_host, SortedSearch(on_host).every_window, size, on_host=False)
+        start_pairs = tuning.GPU_LAUNCH_PRODUCTS / tuning.GPU_KERNEL_WEIGHT_COLUMNS
+        return stack(tiles, geometry.x[0], size.most_pairs, start_pairs)
+
+    def fit(
+        self,
+        y: Array,
+        robust: Array | None = None,
+        prior: Array | None = None,
+        *,
+        slopes: bool = False,
+        leverage: bool = False,
+    ) -> Fit:
+        """Without the leverage."""
+        if slopes:
+            return super().fit(y, slopes=True)
+        if self._stacks is None:
+            self._stacks = self._planned_on_the_host()
+        geometry, (x,), (at,) = self.geometry, self.geometry.x, self.geometry.at
+        variant = Variant.of(geometry.method)._replace(weighted=geometry.weights is not None)
+        weights = x if geometry.weights is None else geometry.weights
+        inputs = x[0], weights[0], geometry.neighbors, geometry.bandwidth_factors(), at[0]
+        values = empty((1, at.shape[1], y.shape[2]), y)
+        for (targets, rows), parts, _ in self._stacks:
+            entries = empty((len(targets), rows.width, targets.shape[1]), y)
+            blocks = -(-targets.size // WARP)
+            launch(loops(variant)["write_entries"], blocks, WARP, *inputs, targets, rows.starts, entries)
+            for part, within in parts:
+                matmul_into(values, (ALL, part.targets, ALL), entries.mT[within], gather(y, part.rows))
+        return Fit(values)

@@ -1,0 +1,73 @@
+"""Columns that share their windows but not their weights, as after a robust pass.
+
+Each column has a smoother matrix of its own. But the entries of its normal equations, the moments, are
+linear in its weights, so for all columns together they are matrix products.
+"""
+
+from typing import Any
+
+from .._backend.arrays import Array, Namespace, is_host, namespace
+from .._backend.cuda import elementwise
+from .._local.geometry import Fit
+from .._local.ldl import LDL, least_pivot, lower_triangle
+from .._local.lstsq import WeightedLeastSquares
+from .._local.method import Method
+
+# A Gaussian is cut relative to its nearest row, so a column that lacks the near rows loses digits.
+LEAST_GAUSSIAN_PIVOT = 1e-2
+# One GPU kernel for more terms would have too many arguments, and take long to compile.
+MOST_FUSED_TERMS = 6
+
+
+def moment_matrices(regression: WeightedLeastSquares, *, slopes: bool) -> tuple[Array, Array]:
+    """The (entries, g, t, r) matrices of a tile, and its (outputs, terms, g, t) terms at the targets.
+
+    The matrices' products with the weights are the Gram entries, in the order of `lower_triangle`. The first
+    of them, one for each term, give the right-hand sides when multiplied by weights times y. The terms are
+    orthonormal for equal weights, so these systems are well conditioned.
+    """
+    basis = regression.basis(slopes=slopes)
+    xp, weighted = namespace(basis.at_rows), basis.weighted
+    columns = [weighted]
+    for j, kept in enumerate(basis.kept, start=1):
+        column = weighted[j:, ...] * basis.at_rows[j, ...]
+        # A dropped term keeps a harmless diagonal entry, and its coefficient comes out as 0.
+        column[0, ...] = xp.where(kept, column[0, ...], weighted[0, ...])
+        columns.append(column)
+    return xp.concat(columns), xp.permute_dims(basis.at_target, (2, 3, 0, 1))
+
+
+def solve_moments(method: Method, gram: Array, right: Array, at_target: Array) -> Fit:
+    """From (entries, m, k) Gram entries, (terms, m, k) right-hand sides and (outputs, terms, m, 1) terms."""
+    xp, terms, outputs = namespace(gram), method.terms, at_target.shape[0]
+    arrays = [gram[i, ...] for i in range(gram.shape[0])] + [right[i, ...] for i in range(terms)]
+    arrays += [at_target[j, i, ...] for j in range(outputs) for i in range(1, terms)]
+    fixed = (terms, outputs, method.adaptive, method.kernel.compact)
+    if terms <= MOST_FUSED_TERMS:
+        *fits, doubtful = elementwise(_solve, gram, *fixed)(*arrays)
+    else:
+        *fits, doubtful = _solve(xp, *fixed, *arrays)
+    slopes = fits[1][None, ...] if outputs > 1 else None
+    return Fit(fits[0][None, ...], slopes, doubtful=None if doubtful is None else xp.any(doubtful, axis=0))
+
+
+def _solve(xp: Namespace, terms: int, outputs: int, adaptive: bool, compact: bool, *arrays: Any) -> Any:
+    """The outputs, then where they are doubtful, or None if nowhere. All is elementwise, for fusion."""
+    entries = len(lower_triangle(terms))
+    systems = LDL(arrays[:entries], terms)
+    coefficients = systems.solve(arrays[entries : entries + terms])
+    at_target = iter(arrays[entries + terms :])
+    # The constant term adds its coefficient to the value, and nothing to the slope.
+    fits = [coefficients[0], *(0.0 * coefficients[0] for _ in range(1, outputs))]
+    for j in range(outputs):
+        for i in range(1, terms):
+            fits[j] += coefficients[i] * next(at_target)
+
+    least = 0.0 if adaptive or compact else LEAST_GAUSSIAN_PIVOT
+    # No Gram entry exceeds 1, so large pivots settle it for the whole block.
+    if is_host(arrays[0]) and all(xp.min(p) > max(least, least_pivot(1.0, 1.0)) for p in systems.pivots):
+        return (*fits, None)
+    doubtful = ~systems.sound(least)
+    if compact and not adaptive:
+        doubtful &= arrays[0] > 0  # an empty window is rightly NaN
+    return (*fits, doubtful)

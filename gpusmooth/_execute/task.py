@@ -1,0 +1,82 @@
+"""What to compute from each block of a table, by default its fit; and how much work that is."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from .._backend.arrays import HostArray, to_host
+from .._data.table import Table
+from .._engines.matrix import SmootherMatrix
+from .._engines.protocol import Needs, Workload
+from .._local.geometry import Geometry
+from .._local.method import Method
+from .._local.smoother import Block, Smoother
+
+SAMPLED_ROWS = 256
+
+# Returns an object with the task's outputs as attributes and, if any may be, its `doubtful` columns.
+Worker = Callable[[Block], Any]
+
+
+class MatrixOf(Protocol):
+    """The chosen engine: it makes the smoother matrix of a `prepared` geometry."""
+
+    def __call__(self, geometry: Geometry, passes: int = 1) -> SmootherMatrix: ...
+
+
+class Task(NamedTuple):
+    prepare: Callable[[Geometry, MatrixOf], Worker]
+    # Each output has a value for each target, for each present row, or this many numbers for each feature.
+    outputs: dict[str, Literal["targets", "rows"] | int]
+    needs: Needs = None
+    # Features share a geometry only if the smoother matrix that the task looks into is the same for all:
+    # that with their prior weights, or with their robust ones too.
+    inspects: Literal["prior", "robust"] | None = None
+    candidates: int = 1  # how many widths it fits
+    float64: bool = True  # whether the outputs are, even for float32 y
+
+    def can_share(self, work: Workload) -> bool:
+        if self.inspects == "robust":
+            return work.one_matrix
+        return self.inspects is None or not work.own_weights
+
+
+FIT = Task(
+    lambda geometry, matrix_of: Smoother(geometry, matrix_of).fit, {"values": "targets"}, float64=False
+)
+
+
+def workload(table: Table, method: Method, widths: HostArray, task: Task = FIT) -> Workload:
+    """For features, or candidates, of these `widths`."""
+    only_multiplied = task is FIT and method.linear and not table.own_weights
+    return Workload(
+        method,
+        table.y.rows,
+        table.targets if "targets" in task.outputs.values() else table.y.rows,
+        table.y.count,
+        _window_share(table, method, float(np.sum(widths)) / max(len(widths), 1)),
+        own_weights=table.own_weights,
+        float32=only_multiplied and table.single,
+        sparsity=table.y.sparsity() if only_multiplied else None,
+        needs=task.needs,
+        candidates=task.candidates,
+        plain_fit=task is FIT,
+    )
+
+
+def _window_share(table: Table, method: Method, width: float) -> float:
+    """Roughly what share of the rows a typical window holds."""
+    if method.bandwidth is None:
+        share = width if method.neighbors is None else method.neighbors / table.y.rows
+        return float(share * method.reach**method.predictors)
+    step = -(-table.x.rows // SAMPLED_ROWS)
+    x = np.reshape(table.ruler(to_host(table.x.array[::step, ...])), (-1, table.predictors))
+    x = np.sort(x[np.isfinite(x).all(axis=1)], axis=0)
+    if len(x) == 0 or width == 0:
+        return 1.0
+    spreads = (x[3 * len(x) // 4] - x[len(x) // 4]).tolist()
+    bandwidths = (x[-1] - x[0] + 1e-300).tolist() if method.relative else method.bandwidth
+    reaches = [method.reach * width * bandwidth for bandwidth in bandwidths]
+    return math.prod(reach / max(spread, reach) for reach, spread in zip(reaches, spreads, strict=True))

@@ -1,0 +1,1 @@
+"""Local regression in array-API code, with no threads, budgets or progress. Read `pipeline.py` first."""

@@ -1,0 +1,204 @@
+"""What a fit takes apart from y, and what it gives.
+
+Arrays of values have shape (g, n, k): g geometries, each with n rows and k columns of y. Features that
+share their rows are one geometry with k columns. Features with gaps or an x of their own are g geometries
+with one column each. So the same code serves both.
+"""
+
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from .._backend.arrays import (
+    ALL,
+    Array,
+    HostArray,
+    Index,
+    gather,
+    namespace,
+    nth_true,
+    positions,
+    to_device_of,
+    to_host,
+)
+from .method import Method
+
+Points: TypeAlias = tuple[Array, ...]  # one (g, n) array for each predictor
+
+
+class Tile(NamedTuple):
+    """A piece of the (targets × rows) matrix: some targets, and every row that has weight for one of them."""
+
+    targets: Index
+    rows: Index
+
+    @classmethod
+    def whole(cls) -> "Tile":
+        return cls(ALL, ALL)
+
+
+class Geometry(NamedTuple):
+    """The rows, targets and windows of g fits.
+
+    With one predictor, rows and targets are sorted. A geometry with fewer rows than the others is padded
+    with repeats of its last x.
+    """
+
+    method: Method
+    x: Points  # (g, n) each
+    at: Points  # (g, m) each, and the same object as x if the targets are the rows
+    counts: HostArray  # (g,): the rows before the padding, at least 1
+    widths: HostArray  # (g,): the spans, or the factors on the method's bandwidth
+    neighbors: HostArray  # (g,): q
+    present: Array | None = None  # (g, n): False on padding; None if there is none
+    weights: Array | None = None  # (g, n): prior weights of at most 1, and 0 on padding
+    weight_unit: Array | None = None  # (g, 1): what the caller's weights were divided by
+
+    @classmethod
+    def of(cls, method: Method, x: Points, widths: HostArray, weights: Array | None = None) -> "Geometry":
+        """Geometries in which every row is present, and is a target."""
+        counts = np.full(x[0].shape[0], x[0].shape[1])
+        neighbors = method.neighbor_counts(counts, widths)
+        return cls(method, x, x, counts, widths, neighbors, None, *relative_weights(weights))
+
+    def at_rows(self) -> "Geometry":
+        return self._replace(at=self.x)
+
+    def with_widths(self, widths: HostArray) -> "Geometry":
+        return self._replace(widths=widths, neighbors=self.method.neighbor_counts(self.counts, widths))
+
+    def within(self, tile: Tile) -> tuple[Points, Points, Array | None]:
+        """A tile's rows, targets and prior weights."""
+        x = tuple(gather(axis, tile.rows) for axis in self.x)
+        at = tuple(gather(axis, tile.targets) for axis in self.at)
+        return x, at, None if self.weights is None else gather(self.weights, tile.rows)
+
+    def part(self, some: slice, *, trim: bool) -> "Geometry":
+        """Some of the geometries. With `trim`, the padding that all of them have is cut off."""
+        counts = self.counts[some]
+        rows = slice(int(counts.max()) if trim else self.x[0].shape[1])
+        x = tuple(axis[some, rows] for axis in self.x)
+        at = x if self.at is self.x and not trim else tuple(axis[some, :] for axis in self.at)
+        # One row may stand for none: see `without_absent_rows`.
+        padded = not trim or counts.min() < rows.stop or rows.stop == 1
+        return Geometry(
+            self.method,
+            x,
+            at,
+            counts,
+            self.widths[some],
+            self.neighbors[some],
+            self.present[some, rows] if self.present is not None and padded else None,
+            None if self.weights is None else self.weights[some, rows],
+            None if self.weight_unit is None else self.weight_unit[some, :],
+        )
+
+    def column(self, values: HostArray) -> Any:
+        """Make (g,) host values broadcast against (g, n) arrays."""
+        return values.item() if values.size == 1 else to_device_of(values[:, None], self.x[0])
+
+    def row_at(self, array: Array, index: HostArray) -> Array:
+        """Take one row of each geometry, by (g,) positions, from a (g, n, ...) array."""
+        return gather(array, to_device_of(index[:, None], array))
+
+    def bandwidth_factors(self) -> HostArray:
+        """(g,): the bandwidth over the q-th distance or, if it does not adapt, the bandwidth itself.
+
+        Several predictors are in units of the method's bandwidths, once `smoother.prepared` has scaled them.
+        """
+        method = self.method
+        if method.bandwidth is None:
+            return np.sqrt(np.maximum(self.widths, 1.0)) * method.sigma_ratio
+        if method.predictors > 1:
+            return self.widths
+        factors = self.widths * method.bandwidth[0]
+        if method.relative:
+            extent = to_host(self.x[0][:, -1] - self.x[0][:, 0])
+            factors = factors * np.where(extent > 0, extent, 1e150)  # a single x serves every target
+        return factors
+
+    def bounds(self, predictor: int) -> tuple[Array, Array]:
+        """The (g, 1) lowest and highest x."""
+        x = self.x[predictor]
+        if len(self.x) == 1:
+            return x[:, :1], x[:, -1:]
+        xp = namespace(x)
+        return xp.min(x, axis=1, keepdims=True), xp.max(x, axis=1, keepdims=True)
+
+
+class Fit(NamedTuple):
+    """One pass of local fits. What was not asked for is None."""
+
+    values: Array  # (g, m, k)
+    slopes: Array | None = None  # (g, m, k)
+    leverage: Array | None = None  # (g, m, 1): what a row of weight 1 at the target counts in its value
+    doubtful: Array | None = (
+        None  # (k,): columns whose own weights need a geometry of their own to be accurate
+    )
+
+
+class Fitter(Protocol):
+    """A geometry that is ready to fit any y: an engine's smoother matrix, or a surface on top of one."""
+
+    def fit(
+        self,
+        y: Array,
+        robust: Array | None = None,
+        prior: Array | None = None,
+        *,
+        slopes: bool = False,
+        leverage: bool = False,
+    ) -> Fit:
+        """Fit (g, n, k) values. The `robust` and `prior` weights, shaped alike, multiply the geometry's.
+
+        A window that the robust weights would empty is fitted without them. `prior` is for one geometry
+        only. The leverage is left out where it does not come cheaply with the values.
+        """
+
+
+class Prepare(Protocol):
+    """Makes the fitter of a geometry, through which each column will go that many `passes`."""
+
+    def __call__(self, geometry: Geometry, passes: int = 1) -> Fitter: ...
+
+
+def without_absent_rows(
+    method: Method, x: Points, widths: HostArray, weights: Array | None, present: Array, counts: HostArray
+) -> tuple[Geometry, Array]:
+    """Move each geometry's `counts` present rows to the front. Also return where they came from."""
+    xp = namespace(present)
+    rows = present.shape[1]
+    longest = max(int(counts.max()), 1)
+    rank = positions(longest, present)
+    count_column = to_device_of(counts[:, None], present)
+    if not counts.all():
+        # A feature without data keeps one row of weight 0, at a finite place, and so gives 0/0.
+        present = present | ((count_column == 0) & (positions(rows, present) == 0))
+    kept = np.maximum(counts, 1)
+    ends = np.cumsum(kept)[:, None]
+    ranks = xp.minimum(to_device_of(ends - kept[:, None], present) + rank, to_device_of(ends - 1, present))
+    origins = xp.reshape(nth_true(xp.reshape(present, (-1,)), xp.reshape(ranks, (-1,))), ranks.shape)
+    origins -= rows * positions(len(counts), present)[:, None]
+    x = tuple(gather(axis, origins) for axis in x)
+    if weights is not None:
+        weights = gather(weights, origins)
+    if counts.min() == longest:
+        return Geometry.of(method, x, widths, weights), origins
+
+    present = rank < count_column
+    if weights is None:
+        weights, unit = xp.astype(present, xp.float64), None
+    else:
+        weights, unit = relative_weights(xp.where(present, weights, 0.0))
+    neighbors = method.neighbor_counts(kept, widths)
+    return Geometry(method, x, x, kept, widths, neighbors, present, weights, unit), origins
+
+
+def relative_weights(weights: Array | None) -> tuple[Array | None, Array | None]:
+    """Weights divided by their largest along the rows, so that no sum overflows; and that largest."""
+    if weights is None:
+        return None, None
+    xp = namespace(weights)
+    largest = xp.max(weights, axis=1, keepdims=True)
+    largest = xp.where(largest > 0, largest, 1.0)
+    return weights / largest, largest

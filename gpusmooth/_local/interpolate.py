@@ -1,0 +1,110 @@
+"""R's default surface: exact fits at the vertices of a median-split tree, and cubics between them.
+
+From Cleveland and Grosse 1991, Stat Comput 1:47, for one predictor.
+"""
+
+import numpy as np
+
+from .._backend.arrays import Array, gather, namespace, searchsorted, to_device_of, to_host
+from .geometry import Fit, Geometry, Prepare
+
+# A cell is split while it holds more than this share of a window's rows.
+CELL = 0.2
+# The tree's box reaches past the data by this share of their range.
+MARGIN = 0.005
+
+
+class InterpolatedSurface:
+    """A `Fitter` that blends the values and slopes of another, and has no slopes or leverage of its own."""
+
+    def __init__(self, geometry: Geometry, prepare: Prepare, passes: int) -> None:
+        (at,) = geometry.at
+        xp = namespace(at)
+        vertices = _with_outliers(_tree_vertices(geometry), at)
+        self._at_vertices = prepare(geometry._replace(at=(vertices,)), passes)
+        self._cell = xp.minimum(searchsorted(vertices, at, "right"), vertices.shape[1] - 1) - 1
+        width = vertices[:, 1:] - vertices[:, :-1]
+        self._width = width[..., None]
+        unit = xp.where(width > 0, 1.0 / width, 0.0)
+        # Each target's place in its cell, from 0 to 1.
+        self._u = ((at - gather(vertices, self._cell)) * gather(unit, self._cell))[..., None]
+
+    def fit(
+        self,
+        y: Array,
+        robust: Array | None = None,
+        prior: Array | None = None,
+        *,
+        slopes: bool = False,
+        leverage: bool = False,
+    ) -> Fit:
+        """Hermite's cubic in each cell, by Horner's rule."""
+        exact = self._at_vertices.fit(y, robust, prior, slopes=True)
+        assert exact.slopes is not None
+        xp, values = namespace(exact.values), exact.values
+        width = xp.astype(self._width, values.dtype, copy=False)
+        u = xp.astype(self._u, values.dtype, copy=False)
+        rise = values[:, 1:, :] - values[:, :-1, :]
+        left = exact.slopes[:, :-1, :] * width
+        right = exact.slopes[:, 1:, :] * width
+        blend = gather(left + right - 2.0 * rise, self._cell)
+        for coefficient in (3.0 * rise - 2.0 * left - right, left, values[:, :-1, :]):
+            blend *= u
+            blend += gather(coefficient, self._cell)
+        return Fit(blend, doubtful=exact.doubtful)
+
+
+def _tree_vertices(geometry: Geometry) -> Array:
+    """The sorted (g, v) vertices, the last one repeated where a tree has fewer. Built level by level."""
+    (x,) = geometry.x
+    xp = namespace(x)
+    low, high = geometry.bounds(0)
+    margin = MARGIN * (high - low)
+    floor = low - margin
+    top = high + margin
+    if geometry.method.neighbors is None:
+        most = geometry.counts * (geometry.widths * CELL)
+    else:
+        most = geometry.neighbors * CELL
+    # Each cell holds the rows from `first` to `last`, inclusive, and runs from `floor` to `ceiling`.
+    last = to_device_of(geometry.counts[:, None] - 1, x)
+    first, ceiling, vertices = xp.zeros_like(last), top, [floor, top]
+    crowded = geometry.column(np.maximum(most.astype(np.int64), 1))
+    while True:
+        cut = _cut(x, first, last)
+        vertex = gather(x, cut)
+        splits = (last - first >= crowded) & (floor < vertex) & (vertex < ceiling)
+        most_splits = int(to_host(xp.max(xp.count_nonzero(splits, axis=1))))
+        if most_splits == 0:
+            return xp.sort(xp.concat(vertices, axis=1), axis=1)
+        live = xp.argsort(xp.astype(~splits, xp.uint8), axis=1)[:, :most_splits]
+        splits, first, last, cut, floor, vertex, ceiling = (
+            gather(array, live) for array in (splits, first, last, cut, floor, vertex, ceiling)
+        )
+        vertices.append(xp.where(splits, vertex, top))
+        # The children of a cell that does not split hold one row, and so never do.
+        first, last = xp.where(splits, first, cut), xp.where(splits, last, cut)
+        first, last = xp.concat([first, xp.minimum(cut + 1, last)], axis=1), xp.concat([cut, last], axis=1)
+        floor, ceiling = xp.concat([floor, vertex], axis=1), xp.concat([vertex, ceiling], axis=1)
+
+
+def _cut(x: Array, first: Array, last: Array) -> Array:
+    """Each cell's middle row, moved to the nearer end of its run of ties unless the cell ends there."""
+    xp = namespace(x)
+    middle = (first + last) // 2
+    tied = gather(x, middle)
+    below = xp.maximum(searchsorted(x, tied), first) - 1
+    above = xp.minimum(searchsorted(x, tied, "right") - 1, last)
+    nearer = xp.where(above - middle <= middle - below, above, below)
+    return xp.where((nearer >= first) & (nearer < last), nearer, middle)
+
+
+def _with_outliers(vertices: Array, at: Array) -> Array:
+    """Make targets outside the tree's box vertices too, so that they get their exact fit."""
+    xp = namespace(at)
+    low, high = vertices[:, :1], vertices[:, -1:]
+    counts = [xp.max(searchsorted(at, low)), at.shape[1] - xp.min(searchsorted(at, high, "right"))]
+    before, after = to_host(xp.stack(counts)).tolist()
+    beyond = xp.maximum(at[:, at.shape[1] - after :], high) if after else high
+    # The last vertex is doubled so that a target on it has a cell to start.
+    return xp.concat([xp.minimum(at[:, :before], low), vertices, beyond, beyond[:, -1:]], axis=1)

@@ -1,0 +1,216 @@
+"""Weighted least squares of a polynomial in every window of a tile, all at once.
+
+The normal equations are fast, and square the problem's condition number. So windows whose pivots show a loss
+of digits are solved by Gram-Schmidt on their rows instead, which also decides what terms are dropped.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend.arrays import Array, HostArray, differences, dot, empty, is_host, namespace
+from .geometry import Fit, Points
+from .kernels import Windows
+from .ldl import LDL, lower_triangle
+
+# A term is dropped if the lower ones leave less than this share of its sum of squares.
+IDENTIFIED_SHARE = 1e-14
+# A predictor is constant if its spread is less than this share of its distance from the target.
+SPREAD_SHARE = 1e-12
+
+
+def monomials(coordinates: Sequence[Array], degree: int) -> list[Array]:
+    """The polynomial's terms above the constant, lowest degree first."""
+    terms = list(coordinates) if degree >= 1 else []
+    if degree == 2:
+        terms += [a * b for a, b in combinations_with_replacement(coordinates, 2)]
+    return terms
+
+
+def terms_at(coordinates: Sequence[Array], degree: int, slope_unit: Any = None) -> list[list[Array]]:
+    """What to multiply the coefficients by for the polynomial's value at `coordinates`, then for its slope.
+
+    The slope, in one predictor, is wanted if `slope_unit`, d coordinate / dx, is given.
+    """
+    one = namespace(coordinates[0]).ones_like(coordinates[0])
+    for_value = [one, *monomials(coordinates, degree)]
+    if slope_unit is None:
+        return [for_value]
+    for_slope = [0.0 * one, slope_unit * one, 2.0 * slope_unit * coordinates[0]]
+    return [for_value, for_slope[: degree + 1]]
+
+
+class Basis(NamedTuple):
+    """Polynomials that are orthonormal under each window's weights. Dropped ones are 0."""
+
+    at_rows: Array  # (terms, g, t, r)
+    weighted: Array  # the same times weights that sum to 1; NaN for an empty window
+    at_target: Array  # (g, t, 1 or 2, terms): their values and, if wanted, their slopes
+    kept: list[Array]  # (g, t, 1) for each term but the constant
+
+
+class WeightedLeastSquares(NamedTuple):
+    """The local regressions at a tile's t targets, on its r rows."""
+
+    kernel_weights: Array  # (g, t, r)
+    prior: Array | None  # (g, r)
+    x: Points  # (g, r) each
+    at: Points  # (g, t) each
+    windows: Windows
+    degree: int
+
+    def fit(
+        self, y: Array | None, robust: Array | None = None, *, slopes: bool = False, leverage: bool = False
+    ) -> Fit:
+        """Fit (g, r, 1) values with (g, r) `robust` weights.
+
+        For no `y`, fit the identity: the result then holds the (g, t, r) tile of the smoother matrix.
+        """
+        if not is_host(self.kernel_weights):
+            # Picking out the unsound windows, as below, would wait for the device at every tile.
+            return self._by_gram_schmidt(y, robust, slopes, leverage)
+        fit, sound = self._by_normal_equations(y, robust, slopes, leverage)
+        if not sound.all():
+            group, target = np.nonzero(~sound)
+            y, robust = (None if array is None else array[group] for array in (y, robust))
+            stable = self._one_window_each(group, target)._by_gram_schmidt(y, robust, slopes, leverage)
+            for output, better in zip(fit, stable, strict=True):
+                if output is not None and better is not None:
+                    output[group, target] = better[:, 0]
+        return fit
+
+    def weights(self, robust: Array | None) -> Array:
+        """The (g, t, r) product of all weights, without the robust ones where they would empty a window."""
+        weights = self.kernel_weights
+        if self.prior is not None:
+            weights = weights * self.prior[:, None, :]
+        if robust is None:
+            return weights
+        xp = namespace(weights)
+        damped = weights * robust[:, None, :]
+        return xp.where(xp.sum(damped, axis=-1, keepdims=True) > 0, damped, weights)
+
+    def basis(self, robust: Array | None = None, *, slopes: bool = False) -> Basis:
+        """Gram-Schmidt on each window's rows, twice over (Giraud, Langou and Rozložník 2005)."""
+        weights = self.weights(robust)
+        xp = namespace(weights)
+        weights = weights / xp.sum(weights, axis=-1, keepdims=True)
+        rows, targets, unit = self._standardised(weights)
+        raw_terms = monomials(rows, self.degree)
+        # Values at the target follow each term's rows through the same steps.
+        outputs = terms_at(targets or [unit], self.degree, unit if slopes else None)
+        at_target = xp.stack([xp.concat(output, axis=-1) for output in outputs], axis=-2)
+        at_rows = empty((1 + len(raw_terms), *weights.shape), weights)
+        weighted = empty(at_rows.shape, weights)
+        at_rows[0, ...] = 1.0
+        weighted[0, ...] = weights
+        kept = []
+        for i, term in enumerate(raw_terms, start=1):
+            before = _mean(weights, term * term)
+            target_term = at_target[..., i : i + 1]
+            for _ in range(2):
+                overlaps = _by_window(weighted[:i, ...]) @ term[..., None]
+                term = term - (overlaps.mT @ _by_window(at_rows[:i, ...]))[..., 0, :]
+                target_term = target_term - at_target[..., :i] @ overlaps
+            after = _mean(weights, term * term)
+            kept.append(after > IDENTIFIED_SHARE * before)
+            normalise = xp.where(kept[-1], 1.0 / xp.sqrt(after), 0.0)
+            at_rows[i, ...] = term * normalise
+            weighted[i, ...] = at_rows[i, ...] * weights
+            at_target[..., i : i + 1] = target_term * normalise[..., None]
+        return Basis(at_rows, weighted, at_target, kept)
+
+    def _standardised(self, weights: Array) -> tuple[list[Array], list[Array], Array]:
+        """Each predictor's rows and target, at mean 0 and variance 1 in each window; and the last one's unit."""
+        xp = namespace(weights)
+        rounding = self.windows.rounding[..., None]
+        rows, targets, unit = [], [], xp.ones_like(rounding)
+        for x, at in zip(self.x, self.at, strict=True) if self.degree else ():
+            # The weights of proxy points may be negative.
+            offset = xp.where(xp.abs(weights) > 0, differences(x, at), 0.0)
+            extent = xp.max(xp.abs(offset), axis=-1, keepdims=True)
+            offset = offset / xp.where(extent > 0, extent, 1.0)
+            centre = _mean(weights, offset)
+            offset = offset - centre
+            spread = xp.sqrt(_mean(weights, offset * offset))
+            varies = spread > SPREAD_SHARE * xp.abs(centre) + rounding / extent
+            standardise = xp.where(varies, 1.0 / spread, 0.0)
+            rows.append(offset * standardise)
+            targets.append(-centre * standardise)
+            unit = xp.where(varies, standardise / extent, 0.0)
+        return rows, targets, unit
+
+    def _by_gram_schmidt(self, y: Array | None, robust: Array | None, slopes: bool, leverage: bool) -> Fit:
+        xp = namespace(self.kernel_weights)
+        basis = self.basis(robust, slopes=slopes)
+        matrices = xp.unstack(basis.at_target @ _by_window(basis.weighted), axis=-2)
+        fit = Fit(*(matrix if y is None else matrix @ y for matrix in matrices))
+        if not leverage:
+            return fit
+        at_target = basis.at_target[..., 0, :]
+        return fit._replace(
+            leverage=(dot(at_target, at_target) / xp.sum(self.weights(robust), axis=-1))[..., None]
+        )
+
+    def _by_normal_equations(
+        self, y: Array | None, robust: Array | None, slopes: bool, leverage: bool
+    ) -> tuple[Fit, HostArray]:
+        """The fit, and the (g, t) windows in which it is sound.
+
+        All windows take the same origin for x, so that their moments are one matrix product.
+        """
+        kernel = np.asarray(self.kernel_weights)
+        unit = 1.0 / np.asarray(self.windows.reach).max(axis=1, keepdims=True)
+        rows, targets = [], []
+        for x, at in zip(self.x, self.at, strict=True):
+            centre = np.asarray(x).sum(axis=1, keepdims=True) / x.shape[1]
+            rows.append((x - centre) * unit)
+            targets.append((at - centre) * unit)
+        terms: list[Any] = [1.0, *monomials(rows, self.degree)]
+        weights = np.ones_like(rows[0]) if self.prior is None else self.prior
+        if robust is not None:
+            weights = weights * robust
+        weighted = [weights, *(weights * term for term in terms[1:])]
+        entries = [weighted[i] * terms[j] if j else weighted[i] for i, j in lower_triangle(len(terms))]
+        products = np.array(entries if y is None else entries + [term * y[..., 0] for term in weighted])
+        moments = np.empty((len(products), *targets[0].shape))
+        np.matmul(products.swapaxes(0, 1), kernel.mT, out=moments.swapaxes(0, 1))
+
+        gram = LDL(list(moments[: len(entries)]), len(terms))
+        outputs, leverages = [], None
+        for target_terms in terms_at(targets, self.degree, unit if slopes else None):
+            solution = np.array(gram.solve(target_terms))
+            if leverage and leverages is None:
+                leverages = (solution * target_terms).sum(axis=0)[..., None]
+            if y is None:
+                output = solution.transpose(1, 2, 0) @ products[: len(terms)].swapaxes(0, 1)
+                output *= kernel
+            else:
+                output = (solution * moments[len(entries) :]).sum(axis=0)[..., None]
+            outputs.append(output)
+        # Products for a far row may overflow, and its weight of 0 would then not remove it.
+        sound = gram.sound() & np.isfinite(moments[-1])
+        return Fit(outputs[0], outputs[1] if slopes else None, leverages), np.asarray(sound)
+
+    def _one_window_each(self, group: HostArray, target: HostArray) -> "WeightedLeastSquares":
+        """These windows, each as a geometry with one target."""
+        index = (group, target, None)
+        return WeightedLeastSquares(
+            self.kernel_weights[index],
+            None if self.prior is None else self.prior[group],
+            tuple(x[group] for x in self.x),
+            tuple(at[index] for at in self.at),
+            Windows(*(field[index] for field in self.windows)),
+            self.degree,
+        )
+
+
+def _mean(weights: Array, values: Array) -> Array:
+    return dot(weights, values)[..., None]
+
+
+def _by_window(terms: Array) -> Array:
+    """(terms, g, t, r) as (g, t, terms, r)."""
+    return namespace(terms).permute_dims(terms, (1, 2, 0, 3))

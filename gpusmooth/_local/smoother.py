@@ -1,0 +1,169 @@
+"""A whole fit: what happens before the local regressions (scaling, extrapolation), and their passes."""
+
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backend.arrays import Array, HostArray, namespace, positions
+from .geometry import Fit, Fitter, Geometry, Points, Prepare
+from .interpolate import InterpolatedSurface
+from .pipeline import robustness_weights
+from .robust import ARITHMETIC_SHARE, mean_over_rows, median_over_rows, residual_size
+
+TRIMMED_SHARE = 0.1
+
+
+class Block(NamedTuple):
+    """Some columns of y on one `Geometry`."""
+
+    y: Array  # (g, n, k), finite
+    precision: float  # the relative rounding with which y was stored
+    prior: Array | None = None  # the columns' own weights, for one geometry only
+    robust: Array | None = None  # the weights of the last pass, if an earlier run has found them
+    offset: Array | None = None  # (g, 1, k): what has been taken off y
+    skip_centering: bool = False
+
+    def remove_offset(self) -> "Block":
+        """Subtract from each column its value in [min, max] closest to 0, to limit cancellation."""
+        xp = namespace(self.y)
+        low = xp.min(self.y, axis=1, keepdims=True)
+        high = xp.max(self.y, axis=1, keepdims=True)
+        offset = xp.maximum(low, 0.0) + xp.minimum(high, 0.0)
+        return self._replace(y=self.y - offset, offset=offset)
+
+    def rounding(self, geometry: Geometry) -> Array:
+        """After `remove_offset`, the (g, 1, k) residual size that our rounding or the input's would explain."""
+        xp = namespace(self.y)
+        ours = ARITHMETIC_SHARE * mean_over_rows(geometry, xp.abs(self.y))
+        return ours + 4 * self.precision * xp.abs(self.offset)
+
+
+class Smoother:
+    """Prepares what depends on x once, and then smooths any number of blocks of y."""
+
+    def __init__(self, geometry: Geometry, prepare: Prepare) -> None:
+        geometry, self.outside = prepared(geometry)
+        self.geometry = geometry
+        method = geometry.method
+
+        def fitter(geometry: Geometry, passes: int) -> Fitter:
+            if method.interpolate:
+                return InterpolatedSurface(geometry, prepare, passes)
+            return prepare(geometry, passes)
+
+        if geometry.at is geometry.x:
+            self.at_rows = self.at_targets = fitter(geometry, 1 + method.iterations)
+        else:
+            self.at_targets = fitter(geometry, 1)
+            if not method.linear:
+                self.at_rows = fitter(geometry.at_rows(), method.iterations)
+
+    def fit(self, block: Block) -> Fit:
+        if not block.skip_centering:
+            block = block.remove_offset()
+        robust, doubtful = self.robust_weights(block)
+        fit = self.at_targets.fit(block.y, robust, block.prior)
+        values = fit.values
+        if block.offset is not None:
+            values += block.offset
+        return Fit(hide_outside(values, self.outside, self.geometry), doubtful=either(doubtful, fit.doubtful))
+
+    def robust_weights(self, block: Block) -> tuple[Array | None, Array | None]:
+        """The weights for the last pass over a block without its offset, and the doubtful columns."""
+        geometry = self.geometry
+        if block.robust is not None or geometry.method.linear:
+            return block.robust, None
+        doubts = []
+
+        def residual_sizes(robust: Array | None) -> Array:
+            fit = self.at_rows.fit(block.y, robust, block.prior)
+            doubts.append(fit.doubtful)
+            return residual_size(fit.values, block.y)
+
+        def median_and_mean(sizes: Array) -> tuple[Array, Array]:
+            return median_over_rows(geometry, sizes), mean_over_rows(geometry, sizes)
+
+        iterations = geometry.method.iterations
+        robust = robustness_weights(residual_sizes, median_and_mean, block.rounding(geometry), iterations)
+        return robust, either(*doubts)
+
+
+def either(*masks: Array | None) -> Array | None:
+    """Where any of the masks is True. None stands for a mask that is False everywhere."""
+    given = [mask for mask in masks if mask is not None]
+    return reduce(or_, given) if given else None
+
+
+def prepared(geometry: Geometry) -> tuple[Geometry, Array | None]:
+    """The geometry as engines take it and, if targets were moved into the rows' range, which (g, m, 1)."""
+    outside = None
+    if geometry.method.extrapolate != "polynomial" and geometry.at is not geometry.x:
+        xp = namespace(geometry.x[0])
+        inside = []
+        for predictor, at in enumerate(geometry.at):
+            low, high = geometry.bounds(predictor)
+            inside.append(xp.minimum(xp.maximum(at, low), high))
+            outside = either(outside, (inside[-1] != at)[..., None])
+        geometry = geometry._replace(at=tuple(inside))
+    if geometry.method.predictors > 1:
+        geometry = _on_one_scale(geometry)
+    return geometry, outside
+
+
+def hide_outside(values: Array, outside: Array | None, geometry: Geometry) -> Array:
+    """NaN at the targets that `prepared` moved, if the method asks for that."""
+    if outside is None or geometry.method.extrapolate != "nan":
+        return values
+    return namespace(values).where(outside, np.nan, values)
+
+
+def _on_one_scale(geometry: Geometry) -> Geometry:
+    """Centre several predictors and divide them by their bandwidths or spreads, so that distances make sense."""
+    method, counts = geometry.method, geometry.counts
+    xp = namespace(geometry.x[0])
+    ordered = [
+        xp.sort(x if geometry.present is None else xp.where(geometry.present, x, xp.inf), axis=1)
+        for x in geometry.x
+    ]
+    medians = [geometry.row_at(x, counts // 2) for x in ordered]
+    ranges = [geometry.row_at(x, counts - 1) - x[:, :1] for x in ordered]
+    units: list[Array] | tuple[float, ...]
+    if method.relative:
+        units = ranges
+    elif method.bandwidth is not None:
+        units = method.bandwidth
+    elif method.normalize:
+        # Dividing by the range first keeps squares from overflowing, whatever the unit.
+        units = [
+            extent * _trimmed_deviation(geometry, (x - middle) / extent)
+            for x, middle, extent in zip(ordered, medians, ranges, strict=True)
+        ]
+    else:
+        units = [xp.max(xp.stack(ranges), axis=0)] * len(ranges)
+    if method.adaptive or method.relative:
+        # A constant predictor has no scale. It must not decide distances, so it is left out of them.
+        units = [xp.where(unit > 0, unit, xp.inf) for unit in units]
+
+    def scaled(points: Points) -> Points:
+        return tuple((x - middle) / unit for x, middle, unit in zip(points, medians, units, strict=True))
+
+    x = scaled(geometry.x)
+    return geometry._replace(x=x, at=x if geometry.at is geometry.x else scaled(geometry.at))
+
+
+def _trimmed_deviation(geometry: Geometry, ordered: Array) -> Array:
+    """R's scale for a predictor: the (g, 1) 10% trimmed standard deviation, or if that is 0 the plain one."""
+    xp, counts = namespace(ordered), geometry.counts
+    rank = positions(ordered.shape[1], ordered)
+
+    def deviation(trim: HostArray) -> Array:
+        kept = (rank >= geometry.column(trim)) & (rank < geometry.column(counts - trim))
+        size = geometry.column((counts - 2 * trim).astype(np.float64))
+        mean = xp.sum(xp.where(kept, ordered, 0.0), axis=1, keepdims=True) / size
+        squares = xp.sum(xp.where(kept, (ordered - mean) ** 2, 0.0), axis=1, keepdims=True)
+        return xp.sqrt(squares / (size - 1.0))
+
+    trimmed = deviation(np.ceil(TRIMMED_SHARE * counts).astype(np.int64))
+    return xp.where(trimmed > 0, trimmed, deviation(np.zeros_like(counts)))

@@ -1,1 +1,0 @@
-"""Running a table through the pipeline: ordering rows, grouping features, choosing engines."""

@@ -1,0 +1,129 @@
+"""Every number that decides how fast a call is, and none that decides its result.
+
+A name ends in its unit. Times (`_NS`, `_SECONDS`) are for one CPU core or, after `GPU_`, for an H100.
+A pair is one entry of the (targets × rows) matrix, and a cell is one value of y.
+`python benchmarks/tuning.py` measures these numbers. The estimates need only rank the engines.
+"""
+
+from ._config import MIB
+
+# Estimates for array code on the CPU
+
+CELL_NS = 2.0  # reading or writing a cell, or giving it a robust weight
+BLEND_CELL_NS = 8.0  # the extra, for the interpolated surface
+GATHERS_PER_CELL = 4.0  # how many times as long that takes when each feature has its own rows
+SEARCH_ROW_NS = 10.0  # for a target's neighbours in several predictors, for each row
+SEARCH_TARGET_NS = 4000.0  # the most that this takes, since tiles discard far rows
+SHARED_SETUP_NS = 2e5  # for each matrix product that a pass needs
+SHARED_WEIGHT_NS = 4.0  # making one pair of one of those matrices
+PRODUCT_PAIR_NS = 0.035  # multiplying it by one float64 column
+SOLVE_PRODUCT_NS = 2.0  # for each product beyond the first, in solving for one cell
+TILE_MARGIN_ROWS = 32.0  # by which a tile is wider than a window
+OWN_TERM_NS = 60.0  # in a feature's own tiles, for each target and polynomial term
+OWN_PAIR_NS = 2.0  # and for each pair
+OWN_PREDICTOR_NS = 1.0  # and for each pair and predictor
+RUNNING_TARGET_NS = 500.0
+RUNNING_GROUP_NS = 4e6  # NumPy's overheads, for each window's length of targets
+PROXY_TARGET_NS = 9000.0
+PROXY_ROW_NS = 100.0  # building the Chebyshev tree
+SQUARES_PAIR_NS = 8.0  # for what standard errors and statistics need of each pair
+DENSIFY_CELL_NS = 0.25
+DENSIFY_STORED_NS = 20.0  # moving a stored value into a dense block of features
+SPARSE_STORED_NS = 8.0  # gathering it for a sparse product
+SPARSE_PAIR_NS = 0.33  # multiplying it for one target
+SPARSE_CELL_NS = 10.0  # summing a cell of that product's result
+SCAN_CELL_NS = 0.5  # looking for gaps
+
+# Estimates for numba
+
+NUMBA_LEAST_SECONDS = 0.02  # jobs that array code finishes sooner never wait for numba
+LOOP_TARGET_NS = 10.0
+LOOP_PAIR_NS = 0.2  # with a polynomial kernel
+LOOP_SLOW_PAIR_NS = 0.8  # with any other
+LOOP_TREE_TARGET_NS = 2500.0
+LOOP_TREE_ROW_NS = 25.0
+LOOP_SQUARES_PAIR_NS = 0.5
+LOOP_TRACES_PAIR_NS = 2.0
+TOP_K_SAVED_SHARE = 0.25  # of the time for tiles in several predictors, which the compiled top-k saves
+
+# Estimates for a GPU
+
+GPU_START_SECONDS = 15.0  # importing CuPy, starting CUDA, and compiling the self-test and a first job
+GPU_CALL_SECONDS = 0.01
+GPU_COPY_BYTES_PER_SECOND = 10e9
+GPU_WORTH_CORES = 30.0  # in plain array code, cautiously
+GPU_ARRAY_SETUP_NS = 3e6
+GPU_KERNEL_SETUP_NS = 1e6
+GPU_TARGET_NS = 250.0
+GPU_TILE_MARGIN_ROWS = 128.0
+GPU_ARRAY_WEIGHT_NS = 0.35
+GPU_KERNEL_WEIGHT_NS = 0.02
+GPU_PRODUCT_PAIR_NS = 3.6e-5
+GPU_SHARED_CELL_SHARE = 0.004  # of the CPU's time for a cell, for each product
+GPU_OWN_CELL_SHARE = 0.05
+GPU_OWN_PAIR_NS = 0.2  # in a feature's own tiles, for each pair and term
+GPU_LOOP_PAIR_NS = 1.3e-3
+GPU_SQUARES_PAIR_NS = 0.5
+GPU_LOOP_SQUARES_PAIR_NS = 0.005
+
+# Where one way of summing a window overtakes another
+
+PREFIX_SUMS_ROWS = 500  # from this many in a window, compiled prefix sums beat compiled direct sums
+PREFIX_SUMS_TARGETS = 32  # and only for groups of at least this many
+SINGLE_FIT_ROWS = 100  # a compiled fit of one target, rather than of 32 at once, costs this many more
+PROXY_ROWS = 3000  # from this many in a window, NumPy is faster on the Chebyshev tree
+LOOP_TREE_ROWS = 4000  # and numba
+GPU_TREE_ROWS = 8000  # and a GPU,
+GPU_TREE_PAIRS = 5e9  # in jobs of at least this size
+TREE_BUILD_SUMS = 30  # building the tree costs as much as summing all rows this often
+
+# Tiles of the smoother matrix
+
+TILE_PAIRS = 2**19  # stay in cache
+TILE_COLUMNS = 16  # for each this many columns of y, a tile may hold that many pairs again
+TILE_START_PAIRS = 20_000  # starting a tile costs as much as weighing this many
+TOP_K_TILE_START_PAIRS = 600_000  # the same with the compiled top-k
+GPU_TILE_START_PAIRS = 3_000_000
+GPU_STACKED_START_PAIRS = 120_000  # for a tile in a stack
+WEIGHT_COLUMNS = 100  # multiplying this many by a weight costs as much as working it out
+GPU_WEIGHT_COLUMNS = 10_000
+GPU_KERNEL_WEIGHT_COLUMNS = 600
+GPU_LAUNCH_PRODUCTS = 1e9  # launching a matrix product takes as long as this many multiplications
+TILE_TARGETS = 64  # the fewest for an efficient product
+MOMENT_TILE_TARGETS = 24  # fewer, since each wasted row costs several products
+GPU_TILE_TARGETS = 64  # cuBLAS works in multiples of this
+PROXY_TILE_TARGETS = 128
+UNBANDED_ROWS = 40  # so few are not worth cutting into bands
+SPARSE_RUN_STORED = 64  # for each feature, in the rows that one sparse product takes
+
+# Blocks of features, and threads
+
+BLOCK_CELLS = 2**16  # stay in cache through all their passes
+BLOCK_COLUMNS = 160  # with fewer, a matrix product spends its time on reading the weights
+OWN_BLOCK_PAIRS = 2**23  # for features with their own tiles, in one predictor
+OWN_SPATIAL_BLOCK_PAIRS = 2**18  # and in several
+OWN_TOP_K_BLOCK_PAIRS = 2**22  # and with the compiled top-k
+TRACES_BLOCK_PAIRS = 2**20
+THREAD_START_SECONDS = 1e-3  # for less work, threads cost more than they save
+THREAD_TARGETS = 2000  # the fewest of one series that are worth a thread
+GPU_BLOCK_THREADS = 128
+GPU_MEDIAN_THREAD_ROWS = 16
+HOST_SORT_ROWS = 2**14  # the host sorts this many in less time than it takes to ask a device
+STREAM_BLOCKS = 8  # so that the first upload and the last download, which nothing hides, are a small share
+STREAM_BLOCK_BYTES = 64 * MIB  # a smaller block would not repay the fixed costs of its own call
+STREAM_PIECE_BYTES = 8 * MIB
+STREAM_THREADS = 16
+DASK_CHUNK_FEATURES = 2048  # each chunk works out its windows anew, which costs as much as a thousand
+
+# Regular grids
+
+GRID_CELL_NS = 1.0
+GRID_TAP_NS = 0.03
+GPU_GRID_WORTH_CORES = 300.0
+GRID_BOX_BYTES = 2**21  # stay in cache
+GRID_FEWEST_LINES = 16  # with fewer, one product for each piece of an axis is too small to be fast
+GRID_MANY_LINES = 2**16  # from here on, those products are not batched
+GRID_SHORT_AXIS_CELLS = 128  # up to here, one dense matrix serves the whole axis,
+GRID_SHORT_AXIS_PRODUCTS = 2**21  # in grids that need no more multiplications than this
+GRID_WIDE_RADIUS_CELLS = 1024  # from here on, the kernel is multiplied as polynomials
+GPU_GRID_PIECE_CELLS = 64
