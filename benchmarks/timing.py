@@ -8,10 +8,10 @@ os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 
-def timed(call, budget=1.5, fewest=3):
+def timed(call, budget=1.5, fewest=3, rest=0.2):
     """The result of a call and its best time, over repeats that fill `budget` seconds."""
     # Idle BLAS threads spin for a while after a product, and would slow whatever is timed next.
-    time.sleep(0.2)
+    time.sleep(rest)
     times, spent = [], 0.0
     while len(times) < fewest or spent < budget:
         result = None  # freed outside the timing

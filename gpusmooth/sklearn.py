@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from ._api.hints import ArrayLike, Auto, Degree, Spans, Surface, Widths
+from ._api.hints import ArrayLike, Auto, Container, Degree, Spans, Surface, Widths
 from ._api.methods import DEFAULT_SPAN, is_auto
 from ._api.select import select_span
 from ._api.smoothers import kernel_smooth, loess
@@ -31,7 +31,7 @@ UNBOUNDED = 1e7
 class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """A local fit has no coefficients, so fitting keeps the data and predicting does the work."""
 
-    def _smooth(self, at: Any) -> HostArray:
+    def _smooth(self, at: Any) -> Container:
         raise NotImplementedError
 
     def _choose_window(self) -> None:
@@ -66,7 +66,7 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         self._smooth(self.X_[:0])  # checks the parameters, at no targets
         return self
 
-    def predict(self, X: ArrayLike) -> HostArray:
+    def predict(self, X: ArrayLike) -> Container:
         """Evaluate the fit.
 
         Parameters
@@ -98,7 +98,8 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         labels = labels_of(y, 0, X, x_name="X")
         weights = labels.samples(sample_weight, "sample_weight")
         truth, fit = (
-            as_floats(values).reshape(len(values), -1) for values in (loaded(labels.y), self.predict(X))
+            np.asarray(as_floats(values)).reshape(len(values), -1)
+            for values in (loaded(labels.y), self.predict(X))
         )
         if truth.shape != fit.shape:
             raise ValueError(f"y must have shape {fit.shape}, as the prediction does; got {truth.shape}")
@@ -186,7 +187,8 @@ class LoessRegressor(_LocalRegressor):
         fewest = [Method(kernel, degree, predictors).fewest_neighbors for degree in degrees]
         if rows < fewest[0]:
             raise ValueError(f"n_samples={rows} is too few: a window needs {fewest[0]} rows")
-        self.span_, self.degree_ = self.span, self.degree
+        self.span_ = self.span
+        self.degree_: int = self.degree
         if self.span is None and self.neighbors is None:
             self.degree_ = max(degree for degree in degrees if fewest[degree] <= rows)
             self.span_ = max(DEFAULT_SPAN, fewest[self.degree_] / rows)
@@ -195,7 +197,7 @@ class LoessRegressor(_LocalRegressor):
             options = {name: getattr(self, name) for name in names}
             self.span_ = select_span(self.X_, self.y_, weights=self.weights_, **options).span
 
-    def _smooth(self, at: Any) -> HostArray:
+    def _smooth(self, at: Any) -> Container:
         options = {**self.get_params(), "span": self.span_, "degree": self.degree_}
         return loess(self.X_, self.y_, at=at, weights=self.weights_, **options)
 
@@ -264,18 +266,18 @@ class KernelRegressor(_LocalRegressor):
             kernel = KERNELS[one_of(self.kernel, "kernel", KERNELS)]
             self.bandwidth_ = table.ruler.as_given(sigma_to_fwhm(_scott(table)) / kernel.fwhm)
 
-    def _smooth(self, at: Any) -> HostArray:
+    def _smooth(self, at: Any) -> Container:
         options = {**self.get_params(), "bandwidth": self.bandwidth_}
         return kernel_smooth(self.X_, self.y_, at=at, weights=self.weights_, **options)
 
 
 def _scott(table: Table) -> HostArray:
     """Each predictor's σ, from the rows that are present for any output."""
-    x, y = table.ruler(table.x.array), table.arrays[1]
+    x, y = np.asarray(table.ruler(table.x.array)), table.arrays[1]
     counts = np.all(is_present(x), axis=1, keepdims=True)
     counts = counts if is_sparse(y) else counts & np.asarray(is_present(as_floats(y))).reshape(len(x), -1)
     if table.weights is not None:
-        weights = as_floats(table.weights.array).reshape(len(x), -1)
+        weights = np.asarray(as_floats(table.weights.array)).reshape(len(x), -1)
         counts = np.where(is_present(weights=weights), weights, 0.0) * counts
     counts = counts.max(axis=1).astype(np.float64)
     x, counts = x[counts > 0], counts[counts > 0]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+# The other kernels are in engines/test_kernels.py. Each one here is another compilation.
 KERNELS = ["tricube", "epanechnikov", "uniform", "gaussian"]
 
 

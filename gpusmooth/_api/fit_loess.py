@@ -310,7 +310,8 @@ class LoessFit:
         """δ₁² / δ₂."""
         first, rows = (self._summary(tasks.STATISTICS, name) for name in ("first_delta", "rows"))
         second, ratio = (self._summary(tasks.SECOND_DELTA, name) for name in ("second_delta", "delta_ratio"))
-        return first**2 / np.where(np.isnan(second), rows - (2 - ratio) * (rows - first), second)
+        second = np.where(np.isnan(second), rows - (2 - ratio) * (rows - first), second)
+        return np.asarray(first**2 / second)
 
     def _along(self, numbers: HostArray, values: Array) -> Array:
         """Make (features,) host numbers broadcast against a result."""

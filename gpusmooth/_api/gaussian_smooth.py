@@ -131,7 +131,7 @@ def _smooth_even(grid: GridFilter, y: Any, context: Context) -> Array:
     return by_slabs(grid, y, context) if is_sparse(y) else grid.smooth(y, context)
 
 
-def _smooth_chunk(grid: GridFilter, device: str, chunk: Any) -> Array:
+def _smooth_chunk(grid: GridFilter, device: str, chunk: Any) -> Container:
     return _plan(labels_of(as_array(chunk, "y")), grid, [], device).execute()
 
 
@@ -187,7 +187,7 @@ def _measured(labels: Labels, axis: int, width: Any, step: Any, name: str) -> tu
     where = f"the coordinate along axis {axis} of y"
     coordinate = as_array(coordinate, where, dates=True)
     ruler = Ruler(coordinate, None, where)
-    width, positions = _single(ruler.length(width, name), name, or_zero=True), ruler(coordinate)
+    width, positions = _single(ruler.length(width, name), name, or_zero=True), np.asarray(ruler(coordinate))
     return width, even_step(positions, coordinate.dtype) if width else 1.0, positions
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray
+from .._backend.arrays import HostArray
 from .._backend.context import Context
 from .._data.arrays import to_type_of
 from .._data.options import flag, given_width, one_per, positive_numbers
@@ -209,5 +209,5 @@ def _plan(table: Table, method: Method, widths: HostArray | None, device: str) -
     return plan_table(smooth, table, work, device)
 
 
-def _smooth_chunk(method: Method, device: str, table: Table, widths: HostArray | None) -> Array:
+def _smooth_chunk(method: Method, device: str, table: Table, widths: HostArray | None) -> Container:
     return _plan(table, method, widths, device).execute()

@@ -39,7 +39,7 @@ def which_device(function: Callable[..., Any] | None = None, /, *args: Any, **kw
     DeviceChoice(device='cpu', reason="device='cpu'")
     """
     if function is None:
-        context, reason = choose_device(np.empty(0), "auto", lambda: Estimate(math.inf, 0.0))
+        context, reason = choose_device(np.empty(0, int), "auto", lambda: Estimate(math.inf, 0.0))
         return DeviceChoice(context.name, reason)
     if isinstance(function, partial):
         return which_device(function.func, *function.args, *args, **(function.keywords | kwargs))

@@ -1,19 +1,20 @@
 """Array operations that the standard lacks, or that NumPy does much faster in its own way."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import array_api_compat as compat
 import array_api_extra as xpx
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
 from . import blas
+from .typing import NUMPY as NUMPY
+from .typing import Array as Array
+from .typing import HostArray as HostArray
+from .typing import Namespace as Namespace
+from .typing import Strided as Strided
 
-Array: TypeAlias = Any
-HostArray: TypeAlias = NDArray[Any]
-Namespace: TypeAlias = Any
 Index: TypeAlias = Any  # a slice, an array of positions, or Runs
 
 ALL = slice(None)
@@ -28,7 +29,11 @@ class Runs(NamedTuple):
 
 def namespace(array: Array) -> Namespace:
     # NumPy 2 follows the standard, and its compatibility wrapper takes 0.2 s to import.
-    return np if isinstance(array, np.ndarray | np.generic) else compat.array_namespace(array)
+    return (
+        NUMPY
+        if isinstance(array, np.ndarray | np.generic)
+        else cast(Namespace, compat.array_namespace(array))
+    )
 
 
 def is_host(array: Array) -> bool:
@@ -40,17 +45,17 @@ def is_cupy(array: Array) -> bool:
     return not isinstance(array, np.ndarray) and bool(compat.is_cupy_array(array))
 
 
-def to_host(array: Array) -> Array:
+def to_host(array: Any) -> HostArray:
     """Copy an array to NumPy. Every wait for a device goes through here."""
-    if isinstance(array, np.ndarray | np.generic | int):  # NumPy's counts are integers before 2.3
+    if isinstance(array, np.ndarray):
         return array
     if is_cupy(array):
-        return array.get(order="A")
-    if compat.is_torch_array(array):
-        return array.detach().cpu().numpy()
-    if compat.is_jax_array(array):
-        return np.asarray(array)
-    return np.from_dlpack(array, device="cpu")
+        array = array.get(order="A")
+    elif compat.is_torch_array(array):
+        array = array.detach().cpu().numpy()
+    elif not (isinstance(array, np.generic | int) or compat.is_jax_array(array)):
+        array = np.from_dlpack(array, device="cpu")
+    return np.asarray(array)
 
 
 def to_device_of(values: Any, neighbour: Array) -> Array:
@@ -77,7 +82,7 @@ def contiguous(array: Array) -> Array:
     """Lay an array out by rows, where the library shows its layout."""
     if isinstance(array, np.ndarray) or is_cupy(array):
         return namespace(array).ascontiguousarray(array)
-    return array.contiguous() if compat.is_torch_array(array) else array
+    return cast(Array, cast(Any, array).contiguous()) if compat.is_torch_array(array) else array
 
 
 def unrepeated(array: Any) -> Any:
@@ -100,10 +105,10 @@ def gather(array: Array, index: Index) -> Array:
         return array[:, index, ...]
     xp = namespace(array)
     if isinstance(index, Runs):
-        if xp is np:
+        if isinstance(array, np.ndarray):
             shape = (len(array), array.shape[1] - index.width + 1, index.width, *array.shape[2:])
             every_run = as_strided(array, shape, (*array.strides[:2], *array.strides[1:]))
-            return every_run[np.arange(len(array)), index.starts]
+            return cast(Array, every_run[np.arange(len(array)), np.asarray(index.starts)])
         index = index.starts[:, None] + positions(index.width, array)
     if index.ndim == 1:
         return xp.take(array, index, axis=1)
@@ -122,12 +127,17 @@ def argsort(array: Array) -> Array:
     return namespace(array).argsort(array, axis=-1, stable=False)
 
 
+def partition(array: Array, rank: int) -> Array:
+    """Along the last axis, with the value of this rank in its place, and none before it larger."""
+    return cast(Array, xpx.partition(cast(Any, array), rank, axis=-1, xp=namespace(array)))
+
+
 def unsort(array: Array, order: Array) -> Array:
     """Undo ``gather(array, order)`` for a (g, n) permutation."""
     if not (isinstance(array, np.ndarray) or is_cupy(array)):
         return gather(array, argsort(order))
     restored = namespace(array).empty_like(array)
-    for_each_group = positions(len(order), array)[:, None]
+    for_each_group = positions(order.shape[0], array)[:, None]
     restored[for_each_group, order] = array
     return restored
 
@@ -169,20 +179,21 @@ def searchsorted(ordered: Array, values: Array, side: Literal["left", "right"] =
     xp = namespace(ordered)
     if isinstance(ordered, np.ndarray):
         if len(ordered) == 1:
-            return ordered[0].searchsorted(values[0], side)[None, :]
+            return np.asarray(ordered[0].searchsorted(values[0], side))[None, :]
         if values.shape[1] >= 16:
             return np.stack([row.searchsorted(values[i], side) for i, row in enumerate(ordered)])
     else:
         ordered, values = contiguous(ordered), contiguous(values)
         if ordered.shape[0] == 1:
             return xp.searchsorted(ordered[0, :], values[0, :], side=side)[None, :]
-    return xpx.searchsorted(ordered, values, side=side, xp=xp)
+    return cast(Array, xpx.searchsorted(cast(Any, ordered), cast(Any, values), side=side, xp=xp))
 
 
 def dot(left: Array, right: Array) -> Array:
     """Sum the products along the last axis."""
     # CuPy's vecdot is a batch of tiny matrix products, and several times slower.
-    return (left * right).sum(axis=-1) if is_cupy(left) else namespace(left).vecdot(left, right)
+    xp = namespace(left)
+    return xp.sum(left * right, axis=-1) if is_cupy(left) else xp.vecdot(left, right)
 
 
 def norm(coordinates: Sequence[Array]) -> Array:
@@ -215,7 +226,7 @@ def differences(rows: Array, targets: Array) -> Array:
     # NumPy broadcasts short rows slowly. This product rounds the same way, in a third of the time.
     left, right = np.ones((*targets.shape, 2)), np.ones((len(rows), 2, rows.shape[1]))
     left[..., 1], right[:, 0] = -targets, rows
-    return left @ right
+    return cast(Array, left @ right)
 
 
 def matmul_into(out: Array, index: tuple[Any, ...], left: Array, right: Array) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _tuning as tuning
 from .._config import MIB
 from . import progress
-from .arrays import Array, Namespace, namespace, to_host
+from .arrays import NUMPY, Array, Namespace, namespace, to_host
 from .cuda import unwrap
 from .threads import Item, Result, map_threads, stop_if_failed, thread_limit
 
@@ -40,7 +40,7 @@ class Context(NamedTuple):
 
     @classmethod
     def host(cls, memory: int) -> "Context":
-        return cls(np, "cpu", memory)
+        return cls(NUMPY, "cpu", memory)
 
     @property
     def on_host(self) -> bool:
@@ -75,12 +75,12 @@ class Context(NamedTuple):
             and compat.device(array) == self.device
         )
 
-    def put(self, array: Array) -> Array:
+    def put(self, array: Any) -> Array:
         """The array on this device, copied only if it is elsewhere."""
-        array = unwrap(array)
-        if self.holds(array):
-            return array
-        return to_host(array) if self.on_host else self.xp.asarray(to_host(array), device=self.device)
+        plain = unwrap(array)
+        if self.holds(plain):
+            return plain
+        return to_host(plain) if self.on_host else self.xp.asarray(to_host(plain), device=self.device)
 
     def batch(self, bytes_each: float, in_cache: float) -> int:
         """How many items one thread takes at once: within its memory and, on the host, `in_cache`."""

@@ -6,13 +6,15 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from importlib.util import find_spec
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import array_api_compat as compat
 import numpy as np
 
 from .._config import settings
-from .arrays import Array, contiguous, is_cupy, namespace, to_device_of, to_host, unrepeated
+from .arrays import Array, Strided, contiguous, is_cupy, namespace, to_device_of, to_host, unrepeated
+
+Computed = TypeVar("Computed")
 
 # For the parameters of a kernel, whose types `launch` enforces.
 Floats = Annotated[Any, np.float64]
@@ -109,13 +111,14 @@ def borrow(array: Any) -> Array:
     """
     import cupy
 
-    return cupy.asarray(_Loan(cupy.from_dlpack(array), cupy.cuda.get_current_stream()))
+    view: Array = cupy.asarray(_Loan(cupy.from_dlpack(array), cupy.cuda.get_current_stream()))
+    return view
 
 
 class _Loan:
     """Offers the memory of a view to CuPy, and waits for a stream before letting go of it."""
 
-    def __init__(self, view: Array, stream: Any) -> None:
+    def __init__(self, view: Strided, stream: Any) -> None:
         self._view = view
         self._stream = stream
         # DLPack has already made our stream wait for the owner's.
@@ -131,7 +134,9 @@ def compiles(array: Array) -> bool:
     return is_cupy(array) and settings.get().compiled is not False
 
 
-def elementwise(formula: Callable[..., Any], example: Array, *fixed: Hashable) -> Callable[..., Any]:
+def elementwise(
+    formula: Callable[..., Computed], example: Array, *fixed: Hashable
+) -> Callable[..., Computed]:
     """``formula(xp, *fixed, *arrays)`` as a function of arrays like `example`. On a GPU it is one kernel."""
     xp = namespace(example)
     if xp is not np and compiles(example):
@@ -140,10 +145,11 @@ def elementwise(formula: Callable[..., Any], example: Array, *fixed: Hashable) -
 
 
 @cache
-def fused(formula: Callable[..., Any], fixed: tuple[Hashable, ...]) -> Any:
+def fused(formula: Callable[..., Any], fixed: tuple[Hashable, ...]) -> Callable[..., Any]:
     import cupy
 
-    return cupy.fuse(kernel_name=formula.__name__.strip("_"))(lambda *arrays: formula(cupy, *fixed, *arrays))
+    fuse: Callable[[Any], Callable[..., Any]] = cupy.fuse(kernel_name=formula.__name__.strip("_"))
+    return fuse(lambda *arrays: formula(cupy, *fixed, *arrays))
 
 
 def cuda_jit(function: Callable[..., Any]) -> Any:
@@ -156,8 +162,8 @@ def cuda_jit(function: Callable[..., Any]) -> Any:
         return jit.rawkernel(mode="numpy", device=True)(function)
 
 
-def launch(kernel: Any, blocks: int, threads: int, *arrays: Array) -> None:
-    """Run a `cuda_jit` function on the current stream. Each input is made contiguous, of its annotated type."""
+def launch(kernel: Any, blocks: int, threads: int, *arrays: Strided) -> None:
+    """Run a `cuda_jit` function on the current stream, with inputs contiguous and as annotated."""
     xp = namespace(arrays[-1])
     arguments = []
     for array, (name, annotation) in zip(arrays, kernel.__annotations__.items(), strict=False):

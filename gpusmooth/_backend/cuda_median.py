@@ -65,7 +65,7 @@ count_up_to = cuda_jit(_count_up_to)
 
 
 def _select_middles(keys: Integers, counts: Integers, middles: Output) -> None:
-    """One block for each row. Each round halves the range of the lower middle, and shrinks it to real keys."""
+    """One block for each row. Each round halves the lower middle's range, and shrinks it to real keys."""
     shared = jit.shared_memory(np.int64, 3 * WARP)
     row = np.int64(jit.blockIdx.x)
     present = counts[min(row, len(counts) - 1)]

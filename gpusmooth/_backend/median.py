@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import array_api_extra as xpx
 import numpy as np
 
-from .arrays import Array, gather, namespace, to_device_of
+from .arrays import Array, gather, namespace, partition, to_device_of
 from .cuda import compiles
 
 
@@ -20,7 +19,7 @@ def median(sizes: Array, counts: Any = None) -> Array:
 
         lower, upper = middle_values(sizes, np.array([rows]) if counts is None else counts)
     elif counts is None:
-        parted = xpx.partition(sizes, rows // 2, axis=-1, xp=xp)
+        parted = partition(sizes, rows // 2)
         upper = parted[:, rows // 2]
         lower = upper if rows % 2 else xp.max(parted[:, : rows // 2], axis=-1)
     else:

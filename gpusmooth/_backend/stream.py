@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _tuning as tuning
 from . import progress
-from .arrays import Array, contiguous, slices
+from .arrays import Strided, contiguous, slices
 from .context import Context
 from .threads import Item, thread_limit
 
@@ -22,8 +22,8 @@ def block_bytes(context: Context, total: int) -> int:
 def stream(
     context: Context,
     blocks: Sequence[Item],
-    sources: Callable[[Item], Sequence[Array]],
-    compute: Callable[[Item, list[Array]], Sequence[tuple[Array, Array]]],
+    sources: Callable[[Item], Sequence[Strided]],
+    compute: Callable[[Item, list[Strided]], Sequence[tuple[Strided, Strided]]],
 ) -> None:
     """For each block, copy its host `sources` to the device and call `compute` on them.
 
@@ -33,7 +33,7 @@ def stream(
     xp = context.xp
     copiers = ThreadPoolExecutor(min(max(thread_limit(), 2), tuning.STREAM_THREADS))
 
-    def start(pairs: Sequence[tuple[Array, Array]], upward: bool) -> list[Future[None]]:
+    def start(pairs: Sequence[tuple[Strided, Strided]], upward: bool) -> list[Future[None]]:
         copy = _staged_copy(context, upward)
         return [
             copiers.submit(copy, there[piece], here[piece])
@@ -41,7 +41,7 @@ def stream(
             for piece in _pieces(here.shape, tuning.STREAM_PIECE_BYTES // here.itemsize)
         ]
 
-    def upload(block: Item) -> tuple[list[Array], list[Future[None]]]:
+    def upload(block: Item) -> tuple[list[Strided], list[Future[None]]]:
         arrays, pairs = [], []
         for source in sources(block):
             order = _memory_order(source)
@@ -50,7 +50,7 @@ def stream(
             arrays.append(xp.permute_dims(pairs[-1][0], tuple(np.argsort(order).tolist())))
         return arrays, start(pairs, upward=True)
 
-    def download(results: Sequence[tuple[Array, Array]]) -> list[Future[None]]:
+    def download(results: Sequence[tuple[Strided, Strided]]) -> list[Future[None]]:
         orders = [_memory_order(here) for _, here in results]
         pairs = [
             (contiguous(xp.permute_dims(there, order)), here.transpose(order))
@@ -78,7 +78,7 @@ def _finish(copies: list[Future[None]]) -> None:
         copy.result()
 
 
-def _memory_order(array: Array) -> tuple[int, ...]:
+def _memory_order(array: Strided) -> tuple[int, ...]:
     return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
 
 
@@ -91,7 +91,7 @@ def _pieces(shape: tuple[int, ...], most: int) -> Iterator[tuple[Any, ...]]:
         yield from ((i, *rest) for i in range(shape[0]) for rest in _pieces(shape[1:], most))
 
 
-def _staged_copy(context: Context, upward: bool) -> Callable[[Array, Array], None]:
+def _staged_copy(context: Context, upward: bool) -> Callable[[Strided, Strided], None]:
     """Copies through pinned memory on streams of their own, which alone can overlap with kernels."""
     import cupy
     import cupyx
@@ -100,7 +100,7 @@ def _staged_copy(context: Context, upward: bool) -> Callable[[Array, Array], Non
     queued = cupy.cuda.Event(block=True, disable_timing=True)
     queued.record()
 
-    def copy(there: Array, here: Array) -> None:
+    def copy(there: Strided, here: Strided) -> None:
         with cupy.cuda.Device(context.device.id):
             lane, pinned = cupy.cuda.Stream(non_blocking=True), cupyx.empty_pinned(here.shape, there.dtype)
             lane.wait_event(queued)

@@ -10,12 +10,12 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .._backend.arrays import Array, namespace, to_device_of
+from .._backend.arrays import Array, Strided, namespace, to_device_of
 from .._backend.cuda import card_of, own_card
 from .kinds import is_dask, is_dask_frame, is_sparse
 
 
-def as_array(value: Any, name: str, dates: bool = False, bulk: bool = False) -> Array:
+def as_array(value: Any, name: str, dates: bool = False, bulk: bool = False) -> Any:
     """An array of real numbers or, if allowed, of dates. Masked arrays keep their mask.
 
     Sparse and Dask arrays are loaded, unless they are `bulk` data that the caller reads in blocks.
@@ -44,7 +44,7 @@ def as_array(value: Any, name: str, dates: bool = False, bulk: bool = False) -> 
     return _check_dtype(value, name, dates)
 
 
-def _check_dtype(value: Array, name: str, dates: bool) -> Array:
+def _check_dtype(value: Strided, name: str, dates: bool) -> Strided:
     if value.dtype.kind not in ("biufmM" if dates else "biuf"):
         odd = next((item for item in value.flat if not isinstance(item, Real)), None)
         example = "" if odd is None else f", such as {odd!r:.60}"
@@ -64,7 +64,7 @@ def _checked_bulk(array: Any, name: str, dates: bool) -> Any:
     return array
 
 
-def loaded(array: Any) -> Array:
+def loaded(array: Any) -> Any:
     """A sparse or Dask array as a dense one in memory; any other as it is."""
     array = computed(array)
     if not is_sparse(array):
@@ -94,7 +94,7 @@ def _holds_masks(value: Any) -> bool:
     return isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value))
 
 
-def _from_objects(objects: Array, name: str, exact: bool) -> Array:
+def _from_objects(objects: Strided, name: str, exact: bool) -> Strided:
     """Python dates and numbers, with None for a gap. Anything else is left for the caller to refuse."""
     if (pandas := sys.modules.get("pandas")) is not None:
         objects = np.where(pandas.isna(objects) | np.ma.getmask(objects), None, objects)
@@ -136,12 +136,12 @@ def is_single_precision(array: Array) -> bool:
     return bool(xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32)
 
 
-def as_floats(array: Array, single: bool = False) -> Array:
+def as_floats(array: Any, single: bool = False) -> Array:
     """Convert to float64 or float32, with NaN in masked cells, copying only if needed."""
     xp = namespace(array)
     dtype = xp.float32 if single else xp.float64
     if isinstance(array, np.ma.MaskedArray):
-        return np.ma.filled(array.astype(dtype), np.nan)
+        return np.asarray(np.ma.filled(array.astype(dtype), np.nan))
     return xp.astype(array, dtype, copy=False)
 
 

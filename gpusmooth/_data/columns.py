@@ -74,8 +74,8 @@ class Columns:
         block = context.put(self._convert(block))
         if rows is None:
             return block[None, ...]
-        if context.on_host and block.strides[0] < block.strides[1]:
-            return block.T.take(rows[0], axis=1).T[None]
+        if isinstance(block, np.ndarray) and block.strides[0] < block.strides[1]:
+            return np.take(block.T, np.asarray(rows[0]), axis=1).T[None]
         return gather(block[None, ...], rows)
 
 
@@ -99,7 +99,8 @@ class Result(Columns):
 
     def write(self, features: Index, values: Array, order: Array | None) -> None:
         """Store (g, m, k) values, one of g and k being 1, whose rows are in (g or 1, m) `order`."""
-        view, rows = self.view, ALL
+        view = self.view
+        rows: Index = ALL
         if order is None or order.shape[0] > 1:
             values, order = values if order is None else unsort(values, order), None
         block = values[0, ...] if values.shape[0] == 1 else values[..., 0].mT

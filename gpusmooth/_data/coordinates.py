@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import Array, namespace, to_host
+from .._backend.arrays import Array, HostArray, namespace, to_host
 from .._backend.cuda import own_card
 from .arrays import as_array, as_floats
 from .kinds import is_pandas
 
 
-def _time_kind(array: Array) -> str:
+def _time_kind(array: Any) -> str:
     kind = array.dtype.kind if isinstance(array, np.ndarray) else ""
     return {"M": "dates", "m": "time deltas"}.get(kind, "numbers")
 
@@ -96,7 +96,7 @@ class Ruler:
         upper = as_floats(values >> 32) - float(origin >> 32)
         return upper * 2.0**32 + (as_floats(values & 0xFFFFFFFF) - float(origin & 0xFFFFFFFF))
 
-    def as_given(self, lengths: Array) -> Array:
+    def as_given(self, lengths: HostArray) -> HostArray:
         """Lengths in the ruler's unit as numbers or, if it measures time, as time deltas."""
         if self._unit is None:
             return lengths
@@ -104,7 +104,9 @@ class Ruler:
         # A time delta is rounded to its unit, which must therefore be fine.
         step, microsecond = np.array(count, f"timedelta64[{unit}]"), np.timedelta64(1, "us")
         fits = lengths.max() < 2**63  # nanoseconds end at 292 years
-        return lengths * (step + 0 * microsecond) if fits else lengths * (step / microsecond) * microsecond
+        return np.asarray(
+            lengths * (step + 0 * microsecond) if fits else lengths * (step / microsecond) * microsecond
+        )
 
     def length(self, width: Any, name: str) -> Any:
         """A width in the ruler's unit."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._backend.arrays import Array, to_host
+from .._backend.arrays import HostArray, to_host
 from .arrays import as_array, as_floats
 
 Text = TypeVar("Text", bound=str)
@@ -41,9 +41,9 @@ def positive_number(value: Any, name: str) -> float:
     return float(value)
 
 
-def positive_numbers(value: Any, name: str, or_zero: bool = False) -> Array:
+def positive_numbers(value: Any, name: str, or_zero: bool = False) -> HostArray:
     """A NumPy array of any shape."""
-    numbers = as_floats(to_host(as_array(value, name)))
+    numbers = np.asarray(as_floats(to_host(as_array(value, name))))
     good = np.isfinite(numbers) & (numbers >= 0 if or_zero else numbers > 0)
     if not good.all():
         wanted = "zero or positive" if or_zero else "positive"
@@ -51,7 +51,7 @@ def positive_numbers(value: Any, name: str, or_zero: bool = False) -> Array:
     return numbers
 
 
-def one_per(numbers: Array, name: str, count: int, thing: str) -> tuple[float, ...]:
+def one_per(numbers: HostArray, name: str, count: int, thing: str) -> tuple[float, ...]:
     if numbers.shape not in ((), (count,)):
         raise ValueError(
             f"{name} must be one number, or one per {thing} ({count}); got shape {numbers.shape}"

@@ -9,7 +9,7 @@ from .._backend.arrays import Array
 from .arrays import as_array, as_floats
 
 
-def values_of(value: Any, name: str, predictors: bool) -> Array:
+def values_of(value: Any, name: str, predictors: bool) -> Any:
     """`predictors` may be times, and keep every digit of their integers."""
     if isinstance(value, pd.MultiIndex):
         value = value.to_frame(allow_duplicates=True)
@@ -22,7 +22,7 @@ def _stored_as(dtype: Any) -> Any:
     return stored if isinstance(stored, np.dtype) and stored.kind in "biuf" else None
 
 
-def _column(column: Any, exact: bool) -> Array:
+def _column(column: Any, exact: bool) -> Any:
     dtype = column.dtype
     if isinstance(dtype, np.dtype):
         return column.to_numpy()
@@ -49,7 +49,7 @@ def _column(column: Any, exact: bool) -> Array:
     return array.to_numpy(stored if stored.kind == "f" else np.float64, na_value=np.nan)
 
 
-def _frame(frame: Any, name: str, predictors: bool) -> Array:
+def _frame(frame: Any, name: str, predictors: bool) -> Any:
     dtypes = frame.dtypes.unique().tolist()
     if len(dtypes) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0].kind in "biuf":
         return frame.to_numpy()

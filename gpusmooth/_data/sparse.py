@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, Index, namespace, to_device_of, to_host
+from .._backend.arrays import Array, HostArray, Index, Strided, namespace, to_device_of, to_host
 from .._backend.context import Context
 from .._backend.cuda import card_of, own_card
 from .arrays import as_floats, is_single_precision
@@ -95,7 +95,7 @@ class SparseColumns(Columns):
             return self._panels[number]
 
     @staticmethod
-    def _dense(matrix: Any, features: Array, rows: Array | None) -> Array:
+    def _dense(matrix: Any, features: Array, rows: Array | None) -> Strided:
         block = matrix[:, positions_on_device_of(features, matrix)].tocsr()
         return (block if rows is None else block[positions_on_device_of(rows[0, :], matrix)]).toarray()
 

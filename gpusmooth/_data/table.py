@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import Array
+from .._backend.arrays import Array, HostArray
 from .arrays import as_array, as_floats, is_single_precision, loaded, to_type_of
 from .columns import Columns
 from .coordinates import Ruler, has_zone
@@ -105,7 +105,7 @@ class Table:
         """Put a result with one row per target into the container of y."""
         return self.labels.like_y(result, self._given_at)
 
-    def labelled_features(self, values: Array, name: str) -> Any:
+    def labelled_features(self, values: HostArray, name: str) -> Any:
         """Put (features,) host values into the container of y. For a single feature, return a number."""
         values = values.reshape(self.y.feature_shape)
         if values.ndim == 0:
@@ -153,7 +153,7 @@ class Table:
             )
         return _columns(weights, self.axis if self.own_weights else 0)
 
-    def per_feature(self, numbers: Array, name: str) -> Array:
+    def per_feature(self, numbers: HostArray, name: str) -> HostArray:
         """Spread one number, or flatten one per feature, to shape (features,)."""
         if numbers.shape not in ((), self.y.feature_shape):
             raise ValueError(

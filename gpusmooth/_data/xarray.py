@@ -88,7 +88,7 @@ class XarrayLabels(Labels):
         values = unlabelled(y[y.dims[axis]], "y's coordinate")
         return None if values.dtype.kind in "SUT" or isinstance(next(iter(values), ""), str) else values
 
-    def like_y(self, result: Array, at: Any = None) -> Any:
+    def like_y(self, result: Any, at: Any = None) -> Any:
         y = self.container
         if at is None:
             labelled = y.copy(deep=False, data=result)

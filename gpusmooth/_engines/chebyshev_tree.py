@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import _tuning as tuning
-from .._backend.arrays import Array, dot, namespace, slices, to_device_of
+from .._backend.arrays import NUMPY, Array, Strided, dot, namespace, slices, to_device_of
 from .._local.kernels import Kernel
 from .._local.ldl import LDL, PIVOT_SHARE, lower_triangle
 
@@ -42,7 +42,7 @@ def tree_represents(kernel: Kernel) -> bool:
     for radius in (1 / 4, 1 / 8, 1 / 16, 1 / 64):
         centres = np.linspace(radius, 1 - 3 * radius, 64)
         at_proxies, exact = (
-            kernel.profile(np)(centres + radius * t[:, None]) * t[:, None] ** 4 for t in (POINTS, between)
+            kernel.profile(NUMPY)(centres + radius * t[:, None]) * t[:, None] ** 4 for t in (POINTS, between)
         )
         if (np.abs(interpolate @ at_proxies - exact) > MOST_MISS * exact.max(axis=0)).any():
             return False
@@ -62,14 +62,15 @@ def node_counts(rows: int) -> list[int]:
     return [rows // (LEAF << level) for level in range((rows // LEAF).bit_length())]
 
 
-def build_tree(x: Any, y: Any, w: Any) -> Any:
+def build_tree(x: Strided, y: Strided, w: Strided) -> Strided:
     """The (g, nodes, 4, PROXIES) tree of (g, n) sorted rows, in NumPy or CuPy.
 
     The entries follow level after level, and those of level k have LEAF·2ᵏ rows.
     """
     xp, (groups, rows) = namespace(y), y.shape
     counts = node_counts(rows)
-    entries, first = xp.zeros((groups, sum(counts), 4, PROXIES)), 0
+    entries: Strided = xp.zeros((groups, sum(counts), 4, PROXIES))
+    first = 0
     points, to_points = to_device_of(POINTS, y), to_device_of(_TO_POINTS, y)
     for level, count in enumerate(counts):
         nodes, size = entries[:, first : first + count], LEAF << level
@@ -107,7 +108,7 @@ def build_tree(x: Any, y: Any, w: Any) -> Any:
     return entries
 
 
-def _chebyshev_sums(t: Any, masses: Array) -> Array:
+def _chebyshev_sums(t: Strided, masses: Array) -> Strided:
     """The sums of `masses` times each Chebyshev polynomial of t, along the last axis."""
     xp = namespace(t)
     if xp is not np:

@@ -78,7 +78,7 @@ class CudaLoops(ScalarLoops):
 
 
 class CudaProducts(SmootherMatrix):
-    """Builds the smoother matrix in one CUDA launch for each stack of tiles; the array version needs about 70."""
+    """Builds a stack of tiles in one CUDA launch, where the array version needs about 70."""
 
     name = "cuda_products"
     shared = True

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -41,9 +41,10 @@ class SmootherMatrix:
     """
 
     # See `Engine`.
-    shared: bool
-    compiler: Compiler = None
-    reads_sparse = False
+    name: ClassVar[str]
+    shared: ClassVar[bool]
+    compiler: ClassVar[Compiler] = None
+    reads_sparse: ClassVar[bool] = False
 
     def __init__(self, work: Workload, context: Context, geometry: Geometry, passes: int = 1) -> None:
         self.work = work
@@ -105,9 +106,7 @@ class SmootherMatrix:
 
         def make() -> Fit:
             fit = self.regress()(stack.tile).fit(None, slopes=slopes, leverage=leverage)
-            return Fit(
-                *(None if part is None else self.context.xp.astype(part, dtype, copy=False) for part in fit)
-            )
+            return fit.map(lambda part: self.context.xp.astype(part, dtype, copy=False))
 
         return self._remembered(f"entries {dtype} {slopes} {leverage}", stack, 1 + slopes, make)
 
@@ -167,7 +166,7 @@ class SmootherMatrix:
             fit_stack = partial(self._multiply_columns, y, fit)
         for stacks, share in tiling.batches():
             self.context.map(fit_stack, stacks, share)
-        return Fit(*(None if part is None else tiling.from_tile_order(part) for part in fit))
+        return fit.map(tiling.from_tile_order)
 
     def _solve_for_one_column(
         self, regress: Regress, y: Array, robust: Array | None, out: Fit, stack: Stack
@@ -225,12 +224,7 @@ class SmootherMatrix:
 
         for stacks, share in tiling.batches():
             self.context.map(accumulate, stacks, share)
-        fit = solve_moments(method, gram, right, at_target)
-        return Fit(
-            tiling.from_tile_order(fit.values),
-            None if fit.slopes is None else tiling.from_tile_order(fit.slopes),
-            doubtful=fit.doubtful,
-        )
+        return solve_moments(method, gram, right, at_target).map(tiling.from_tile_order)
 
     # What standard errors and statistics need
 

@@ -39,7 +39,7 @@ def loops(variant: Variant) -> dict[str, Any]:
     return compiled(variant)
 
 
-def _input(array: Array, dtype: Any = np.float64) -> HostArray:
+def _input(array: Any, dtype: Any = np.float64) -> HostArray:
     """One dtype, layout and flag for every input, since each other combination is another compilation."""
     view = np.ascontiguousarray(unrepeated(array), dtype).view()
     view.flags.writeable = False
@@ -97,7 +97,10 @@ class NumbaLoops(ScalarLoops):
         rows = [_input(array) for array in (geometry.x[0], y, weights, prior)]
         at, sizes = _input(geometry.at[0]), self._window_sizes()
         groups, targets = geometry.at[0].shape
-        outputs = np.empty((groups, targets)), np.empty((groups, targets * extra))
+        outputs: tuple[HostArray, HostArray] = (
+            np.empty((groups, targets)),
+            np.empty((groups, targets * extra)),
+        )
         step = max(-(-targets // context.threads), tuning.THREAD_TARGETS) if groups == 1 else targets
 
         def fit_part(part: slice) -> HostArray:
@@ -156,7 +159,9 @@ def _compiled_regression(geometry: Geometry, tile: Tile) -> WeightedLeastSquares
         counts = np.full(groups, rows)
     else:
         counts = np.count_nonzero(gather(geometry.present, tile.rows), axis=1)
-    weights, windows, number = np.empty((groups, targets, rows)), np.empty((4, groups, targets)), np.empty(1)
+    weights: HostArray = np.empty((groups, targets, rows))
+    windows = np.empty((4, groups, targets))
+    number = np.empty(1)
     loops(Variant(method.kernel, 0, method.adaptive))["weigh_by_top_k"](
         *map(_input, (np.array(x), np.array(at), norm(at))),
         _input(counts, np.int64), _input(geometry.neighbors, np.int64), _input(geometry.bandwidth_factors()),

@@ -125,7 +125,7 @@ class Engine(Protocol):
 def blocking_for_own_windows(
     work: Workload, context: Context, cells: float, most: int | None = None
 ) -> Blocking:
-    """For engines that take a geometry for each feature: blocks of about that many `cells`, or `most` features."""
+    """For engines with a geometry for each feature: about that many `cells`, or `most` features."""
     vectors = 24 + 4 * work.method.predictors + 6 * (work.candidates - 1)  # that a feature needs at once
     size = context.batch(2 * 8 * vectors * work.longest, cells / work.longest)
     size = size if most is None else min(size, most)

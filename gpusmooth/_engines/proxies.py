@@ -8,7 +8,7 @@ from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, slices
 from .._backend.context import Context
 from .._local.geometry import Fit, Geometry
-from .._local.kernels import Windows, kernel_weights
+from .._local.kernels import ROUNDING, Windows, kernel_weights
 from .._local.lstsq import WeightedLeastSquares
 from .._local.neighbors import SortedSearch
 from .chebyshev_tree import (
@@ -93,13 +93,13 @@ class ProxyPoints(SmootherMatrix):
         )
         fit = regression.fit(y[None, :, None], slopes=len(outputs) > 1)
         for output, values in zip(outputs, fit, strict=False):
-            output[feature, targets] = np.ravel(values)
+            output[feature, targets] = np.asarray(values).ravel()
 
 
 def _traverse(
     rows: HostArray, nodes: HostArray, at: HostArray, windows: Windows, *, gaussian: bool
 ) -> HostArray:
-    """The x, y and weights of proxies and leftover rows that serve all the targets, x counted from the first."""
+    """The x, y and weights of the proxies and leftover rows for all targets, x counted from the first."""
     counts, pieces, numbers = node_counts(rows.shape[1]), [], np.zeros(0, np.int64)
     for level in reversed(range(len(counts))):
         # An odd last node has no parent.
@@ -107,7 +107,9 @@ def _traverse(
         entries = nodes[sum(counts[:level]) + numbers]
         centre, radius, filled = (entries[:, SUMMARY, field] for field in (CENTRE, RADIUS, FILLED))
         distance = np.abs(centre - at[:, None])
-        unreached = distance - radius > windows.reach * (1 + 1e-9)
+        # Rounding must not cut off a node whose last rows are ties of the target, in a window of no width.
+        rounding = ROUNDING * (np.abs(at[:, None]) + distance)
+        unreached = distance - radius > windows.reach * (1 + 1e-9) + rounding
         needed = ~unreached.all(axis=0)
         usable = (filled > 0) & (unreached | is_smooth(gaussian, distance, radius, *windows[:3])).all(axis=0)
         taken = entries[needed & usable]
@@ -135,7 +137,7 @@ def hand_over(
     outputs: HostArray,
     unsound: HostArray,
 ) -> None:
-    """Overwrite the (outputs, g, m) values and slopes at the (g, m) `unsound` targets with another engine's."""
+    """Have another engine refit the (g, m) `unsound` targets, in the (outputs, g, m) values and slopes."""
     for feature in np.flatnonzero(unsound.any(axis=1)):
         one = slice(feature, feature + 1)
         at, repeats = np.unique(matrix.geometry.at[0][feature, unsound[feature]], return_inverse=True)
@@ -144,4 +146,4 @@ def hand_over(
         )
         fit = other.fit(y[one], None if robust is None else robust[one], slopes=len(outputs) > 1)
         for output, values in zip(outputs, fit, strict=False):
-            output[feature, unsound[feature]] = np.ravel(values)[repeats]
+            output[feature, unsound[feature]] = np.asarray(values).ravel()[repeats]

@@ -27,7 +27,7 @@ from .tiles import OwnTiles
 
 # A group's width in bandwidths. Wider ones are cheaper and lose more digits.
 GROUP_WIDTH = 0.4
-# Kernels may have this many coefficients, whose terms may add up to this at a group's edge. Tricube's give 52.
+# Kernels may have this many coefficients, whose terms add up to this at a group's edge (tricube: 52).
 MOST_POWERS = 16
 MOST_CANCELLATION = 250
 

@@ -147,7 +147,7 @@ class TableBlocks:
     # Features on one geometry
 
     def arrange_shared(self, first: int, count: int) -> tuple[Arranged, Array | None]:
-        """The geometry of the `count` rows that feature `first` has, and their (1, count) places in the table."""
+        """The geometry of the `count` rows of feature `first`, and their (1, count) table positions."""
         table, one = self.table, slice(first, first + 1)
         rows, targets = self._points(one)
         present = None
@@ -161,7 +161,7 @@ class TableBlocks:
         return arranged, gather(rows.order, arranged.kept)
 
     def read_shared(self, features: Index, order: Array | None, group: Group) -> tuple[Block, Array | None]:
-        """A (1, n, k) block and, if the group's gaps are unknown, which features have turned out to have some."""
+        """A (1, n, k) block and, if the group's gaps are unknown, which features turn out to have some."""
         table, context, xp = self.table, self._context, self._context.xp
         if group.engine.reads_sparse:
             assert isinstance(table.y, SparseColumns)

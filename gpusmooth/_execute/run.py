@@ -65,7 +65,7 @@ def run(table: Table, work: Workload, widths: HostArray, task: Task, context: Co
 def summaries(
     table: Table, work: Workload, widths: HostArray, task: Task, context: Context
 ) -> dict[str, HostArray]:
-    """`run`, for a task with a few numbers for each feature. Each output is (numbers, features), on the host."""
+    """`run` for a task with a few numbers for each feature. Outputs are (numbers, features), on the host."""
     outputs = {name: to_host(output) for name, output in run(table, work, widths, task, context).items()}
     return {
         name: np.moveaxis(output, table.axis, 0).reshape(output.shape[table.axis], table.y.count)

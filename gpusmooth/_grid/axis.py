@@ -4,7 +4,7 @@ import math
 from functools import cached_property
 
 from .. import _tuning as tuning
-from .._backend.arrays import ALL, Array, contiguous, empty, matmul_into
+from .._backend.arrays import ALL, Array, Strided, contiguous, empty, matmul_into
 from .._backend.context import Context
 from .band import Band, Piece, Stretch
 from .folded import FoldedFilter
@@ -68,7 +68,7 @@ class AxisFilter:
 
         self._alone.map(multiply, [*range(done.start), *range(done.stop, stretch.pieces)], share)
 
-    def _slide(self, source: Array, result: Array, stretch: Stretch) -> range:
+    def _slide(self, source: Strided, result: Strided, stretch: Stretch) -> range:
         """Do the inner pieces in one call, on overlapping views. Many short calls would stall."""
         (before, _, after), step, inner = source.shape, self.band.step, stretch.inner
         first = self.band.piece(stretch, inner.start)

@@ -140,6 +140,5 @@ class Band:
         cell = np.arange(part.start, part.stop)
         tail = np.concatenate([np.cumsum(self.taps[: self.radius])[::-1], [0.0]])
         cut = 1.0 - self.taps.sum() if self.radius < self._full_radius else 0.0
-        return (
-            cut + tail[np.minimum(cell, self.radius)] + tail[np.minimum(self.cells - 1 - cell, self.radius)]
-        )
+        before, after = np.minimum([cell, self.cells - 1 - cell], self.radius)
+        return np.asarray(cut + tail[before] + tail[after])

@@ -68,7 +68,7 @@ def renormalized(y: Any, filters: list[Callable[[Array], Array]]) -> Any:
             values = one_axis(values)
         return values
 
-    if isinstance(y, np.ndarray) and present.all():
+    if isinstance(y, np.ndarray) and xp.all(present):
         return smooth(y)
     weight = smooth(xp.astype(present, xp.float32 if is_single_precision(y) else xp.float64))
     return smooth(xp.where(present, y, 0)) / xp.where(weight > 0, weight, math.nan)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from .. import _tuning as tuning
-from .._backend.arrays import Array, empty
+from .._backend.arrays import Array, HostArray, empty
 from .._backend.context import Context
 from .band import Band, Stretch
 
@@ -73,7 +73,7 @@ class FoldedFilter:
                 )
         return padded
 
-    def _products(self, rows: Array, count: int, shifts: Array, offsets: Array, share: float) -> Array:
+    def _products(self, rows: Array, count: int, shifts: HostArray, offsets: Array, share: float) -> Array:
         xp, total = self._context.xp, None
 
         def add(shift: int) -> None:
@@ -88,4 +88,5 @@ class FoldedFilter:
                 total += product
 
         self._context.map(add, shifts.tolist(), share * len(shifts))
+        assert total is not None
         return total

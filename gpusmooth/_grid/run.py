@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _tuning as tuning
-from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_device_of, to_host
+from .._backend.arrays import ALL, Array, Strided, contiguous, namespace, slices, to_device_of, to_host
 from .._backend.context import Context
 from .._backend.cuda import unwrap
 from .._backend.stream import block_bytes, stream
@@ -50,6 +50,7 @@ class GridFilter(NamedTuple):
         source = source if context.holds(source) else to_host(source)
         xp, order = namespace(source), _axis_order(source, bands)
         dtype = xp.float32 if single else xp.float64
+        view: Array
         if xp is np:
             result = np.empty_like(source, dtype, subok=False)
             view = result.transpose(order)
@@ -179,8 +180,8 @@ class _Grid:
         return block
 
     def _store(self, box: Box, complete: bool | None) -> None:
-        out = self.result[box]
-        out = out if (self.context.on_host or self.context.on_cupy) and out.flags.c_contiguous else None
+        target: Strided = self.result[box]
+        out = target if self.context.kind != "other" and target.flags.c_contiguous else None
         smoothed = self._smooth(box, self._read(box), complete, out)
         if smoothed is not out:
             self.result[box] = smoothed
@@ -189,10 +190,10 @@ class _Grid:
         """Filter a block on the place. The result may be in contiguous `out`."""
         xp, block = self.context.xp, as_floats(block, self.single)
         stretches = {axis: band.stretch(box[axis]) for axis, band in self.bands.items()}
-        if self.context.on_cupy or (self.context.on_host and block.strides[-1] != block.itemsize):
+        if self.context.on_cupy or (isinstance(block, np.ndarray) and block.strides[-1] != block.itemsize):
             block = contiguous(block)
         present = None if complete else xp.isfinite(block)
-        if present is None or (complete is None and present.all()):
+        if present is None or (complete is None and xp.all(present)):
             smoothed = self._filter(block, stretches, out)
             return out if out is not None and stretches else smoothed
         weight = self._filter(xp.astype(present, block.dtype), stretches)
@@ -211,7 +212,7 @@ class _Grid:
     def _weight_outside(self, box: Box, block: Array) -> Array:
         """The zeros beyond the edges count as present."""
         xp = self.context.xp
-        outside = 0.0
+        outside = xp.zeros((), dtype=block.dtype, device=self.context.device)
         for axis, band in self.bands.items():
             share = band.beyond_edges(box[axis]).astype(band.dtype)
             outside = outside + (1.0 - outside) * xp.reshape(

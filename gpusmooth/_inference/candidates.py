@@ -34,11 +34,11 @@ def default_spans(method: Method, rows: int) -> HostArray:
 def default_factors(method: Method, finest: float) -> HostArray:
     """Ascending bandwidths as shares of the range of x, from a FWHM of twice `finest` to one of 2."""
     factors = LADDER * (2 / method.kernel.fwhm)
-    return factors[factors >= narrowest_factors(method, finest)]
+    return np.compress(factors >= narrowest_factors(method, finest), factors)
 
 
-def narrowest_factors(method: Method, finest: HostArray) -> HostArray:
-    return finest * (1 - 1e-9) * (2 / method.kernel.fwhm)
+def narrowest_factors(method: Method, finest: HostArray | float) -> HostArray:
+    return np.asarray(finest * (1 - 1e-9) * (2 / method.kernel.fwhm))
 
 
 def ranges_and_finest(table: Table, method: Method, context: Context) -> tuple[HostArray, HostArray]:

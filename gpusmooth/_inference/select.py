@@ -76,7 +76,7 @@ def best(scores: HostArray, rows: HostArray, *, pooled: bool) -> HostArray:
     """For each feature, the position of its best among ascending candidates. The widest wins a tie."""
     if pooled:
         scores = np.broadcast_to(pooled_scores(scores, rows)[:, None], scores.shape)
-    return len(scores) - 1 - np.argmax(scores[::-1] <= scores.min(axis=0) + TIE, axis=0)
+    return np.asarray(len(scores) - 1 - np.argmax(scores[::-1] <= scores.min(axis=0) + TIE, axis=0))
 
 
 def pooled_scores(scores: HostArray, rows: HostArray) -> HostArray:

@@ -1,7 +1,7 @@
 """Traces of the n × n smoother matrix L of a fit without robustness weights.
 
-With M = (I − L)(I − L)ᵀ, δ₁ = tr M and δ₂ = tr M² give the degrees of freedom δ₁²/δ₂ (Cleveland and Devlin 1988).
-The geometries here are `prepared`, and their targets are their rows.
+With M = (I − L)(I − L)ᵀ, δ₁ = tr M and δ₂ = tr M² give the degrees of freedom δ₁²/δ₂
+(Cleveland and Devlin 1988). The geometries here are `prepared`, and their targets are their rows.
 """
 
 import numpy as np

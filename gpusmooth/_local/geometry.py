@@ -5,7 +5,8 @@ share their rows are one geometry with k columns. Features with gaps or an x of 
 with one column each. So the same code serves both.
 """
 
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -93,7 +94,7 @@ class Geometry(NamedTuple):
             None if self.weight_unit is None else self.weight_unit[some, :],
         )
 
-    def column(self, values: HostArray) -> Any:
+    def column(self, values: HostArray) -> Array | int | float:
         """Make (g,) host values broadcast against (g, n) arrays."""
         return values.item() if values.size == 1 else to_device_of(values[:, None], self.x[0])
 
@@ -135,6 +136,16 @@ class Fit(NamedTuple):
     doubtful: Array | None = (
         None  # (k,): columns whose own weights need a geometry of their own to be accurate
     )
+
+    def map(self, function: Callable[[Array], Array]) -> "Fit":
+        """With a function applied to the values, slopes and leverage."""
+        slopes, leverage = self.slopes, self.leverage
+        return Fit(
+            function(self.values),
+            None if slopes is None else function(slopes),
+            None if leverage is None else function(leverage),
+            self.doubtful,
+        )
 
 
 class Fitter(Protocol):

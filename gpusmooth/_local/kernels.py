@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, Namespace, norm, zero_unless
+from .._backend.arrays import NUMPY, Array, Namespace, norm, zero_unless
 from .._backend.cuda import elementwise
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
@@ -26,7 +26,7 @@ ROUNDING = 2.0**-50
 MOST_ROUNDING = 1e-6
 
 Profile = Callable[[Any], Any]
-xp: Namespace = np  # in a profile, whichever library or compiler runs it
+xp: Namespace = NUMPY  # in a profile, whichever library or compiler runs it
 
 
 def _tricube(u: Any) -> Any:
@@ -73,7 +73,7 @@ class Kernel:
     @cached_property
     def vanishes(self) -> bool:
         """Whether a row at the bandwidth has no weight."""
-        return self.compact and bool(abs(self.profile(np)(1.0)) < RIM)
+        return self.compact and bool(abs(self.profile(NUMPY)(1.0)) < RIM)
 
     @cached_property
     def polynomial(self) -> tuple[float, ...]:
@@ -91,19 +91,19 @@ class Kernel:
         inside, outside = 0.0, 1.0
         for _ in range(60):
             middle = 0.5 * (inside + outside)
-            if self.profile(np)(middle) >= 0.5:
+            if self.profile(NUMPY)(middle) >= 0.5:
                 inside = middle
             else:
                 outside = middle
         return 2.0 * inside
 
-    def profile(self, library: Namespace) -> Profile:
+    def profile(self, library: Namespace | None) -> Profile:
         """The formula of a compact kernel, with `library` as its `xp`."""
         return _in_library(PROFILES[self.name], library)
 
 
 @cache
-def _in_library(profile: FunctionType, library: Namespace) -> Profile:
+def _in_library(profile: FunctionType, library: Namespace | None) -> Profile:
     return FunctionType(profile.__code__, {**profile.__globals__, "xp": library}, profile.__name__)
 
 
@@ -166,7 +166,8 @@ def kernel_weights(kernel: Kernel, distances: Array, windows: Windows) -> Array:
 
 def _weights(
     xp: Namespace, kernel: Kernel, distance: Array, nearest: Array, scale: Array, reach: Array
-) -> Any:
+) -> Array:
+    weights: Array
     if kernel.compact:
         weights = kernel.profile(xp)(distance * scale)
     else:

@@ -44,7 +44,7 @@ class LDL:
     def sound(self, least: float = 0.0) -> Array:
         """Which systems can be solved accurately, and have no pivot of `least` or below."""
         total = self.pivots[0]
-        sound = total > least
+        sound: Array = total > least
         for i in range(1, len(self.pivots)):
             sound &= self.pivots[i] > least_pivot(self._gram[i, i], total)
             if least:

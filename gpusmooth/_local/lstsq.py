@@ -123,7 +123,7 @@ class WeightedLeastSquares(NamedTuple):
         return Basis(at_rows, weighted, at_target, kept)
 
     def _standardised(self, weights: Array) -> tuple[list[Array], list[Array], Array]:
-        """Each predictor's rows and target, at mean 0 and variance 1 in each window; and the last one's unit."""
+        """Rows and targets at mean 0 and variance 1 in each window; and the last predictor's unit."""
         xp = namespace(weights)
         rounding = self.windows.rounding[..., None]
         rows, targets, unit = [], [], xp.ones_like(rounding)

@@ -12,7 +12,7 @@ Extrapolation = Literal["polynomial", "constant", "nan"]
 
 
 def neighbors_in_span(span: Any, rows: Any) -> Any:
-    """floor(span·rows), for numbers or arrays. As in R, a product just short of a whole number counts as it."""
+    """floor(span·rows), for numbers or arrays. As in R, a product just below a whole number is it."""
     return (span * rows + 1e-5) // 1
 
 

@@ -26,7 +26,7 @@ class SortedSearch:
 
 
 def _qth_distance(geometry: Geometry) -> Array:
-    """(g, m). The q nearest rows move one to the right when the target passes midway from x[i] to x[i + q]."""
+    """(g, m). The q nearest rows move one to the right as the target passes midway from x[i] to x[i + q]."""
     (x,), (at,) = geometry.x, geometry.at
     xp = namespace(at)
     rows = x.shape[1]

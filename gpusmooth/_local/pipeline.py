@@ -26,9 +26,7 @@ array([ 0.,  2.,  4.,  6.,  8., 10.])
 from collections.abc import Callable
 from typing import Protocol
 
-import array_api_extra as xpx
-
-from .._backend.arrays import Array, abs_in_place, differences, gather, namespace
+from .._backend.arrays import Array, abs_in_place, differences, gather, namespace, partition
 from .geometry import Geometry, Points, Tile
 from .kernels import Windows, kernel_weights, windows_of
 from .lstsq import WeightedLeastSquares
@@ -78,7 +76,7 @@ class TopK:
         if not geometry.method.adaptive:
             bandwidths = xp.ones_like(nearest)
         elif (q == q[0]).all():
-            bandwidths = xpx.partition(distances, int(q[0]) - 1, axis=-1, xp=xp)[..., int(q[0]) - 1]
+            bandwidths = partition(distances, int(q[0]) - 1)[..., int(q[0]) - 1]
         else:
             bandwidths = geometry.row_at(xp.sort(distances, axis=-1, stable=False).mT, q - 1)[:, 0, :]
         bandwidths = bandwidths * geometry.column(geometry.bandwidth_factors())

@@ -1,4 +1,4 @@
-"""Resisting wild values: Tukey's bisquare weights, the residual sizes that scale them, and a bound on curves."""
+"""Resisting wild values: Tukey's bisquare weights, the sizes that scale them, and a bound on curves."""
 
 import numpy as np
 

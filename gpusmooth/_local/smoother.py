@@ -34,7 +34,7 @@ class Block(NamedTuple):
         return self._replace(y=self.y - offset, offset=offset)
 
     def rounding(self, geometry: Geometry) -> Array:
-        """After `remove_offset`, the (g, 1, k) residual size that our rounding or the input's would explain."""
+        """After `remove_offset`, the (g, 1, k) residual that our rounding or the input's would explain."""
         xp = namespace(self.y)
         ours = ARITHMETIC_SHARE * mean_over_rows(geometry, xp.abs(self.y))
         return ours + 4 * self.precision * xp.abs(self.offset)
@@ -120,7 +120,7 @@ def hide_outside(values: Array, outside: Array | None, geometry: Geometry) -> Ar
 
 
 def _on_one_scale(geometry: Geometry) -> Geometry:
-    """Centre several predictors and divide them by their bandwidths or spreads, so that distances make sense."""
+    """Centre the predictors and divide them by their bandwidths or spreads, so that distances make sense."""
     method, counts = geometry.method, geometry.counts
     xp = namespace(geometry.x[0])
     ordered = [

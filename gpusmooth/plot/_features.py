@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, to_host
+from .._backend.arrays import HostArray, to_host
 from .._backend.context import Context
 from .._config import HOST_MEMORY
 from .._data.arrays import as_array, as_floats
@@ -21,9 +21,9 @@ HOST = Context.host(HOST_MEMORY)
 class Feature(NamedTuple):
     """Host vectors over all rows. An absent one has a y of NaN, and the x of another."""
 
-    x: Array
-    y: Array
-    weights: Array | None
+    x: HostArray
+    y: HostArray
+    weights: HostArray | None
     number: int
     name: str
     x_name: str
@@ -34,8 +34,8 @@ def require(value: Any, name: str, source: str, *kinds: type) -> None:
         raise TypeError(f"{name} must be what {source} returns; got a {type(value).__name__}")
 
 
-def numbers(array: Any, name: str) -> Array:
-    return as_floats(to_host(as_array(unlabelled(array, name, predictors=False), name)))
+def numbers(array: Any, name: str) -> HostArray:
+    return to_host(as_floats(to_host(as_array(unlabelled(array, name, predictors=False), name))))
 
 
 def find(feature: Any, labels: Labels) -> tuple[int, str]:
@@ -61,8 +61,8 @@ def one_feature(table: Table, feature: Any) -> Feature:
         raise ValueError(f"a curve can be drawn for one predictor, but x has {table.predictors}")
     number, name = find(feature, table.labels)
 
-    def vector(columns: Columns, own: bool) -> Array:
-        return columns.read(slice(number, number + 1) if own else slice(0, 1), HOST)[0, :, 0]
+    def vector(columns: Columns, own: bool) -> HostArray:
+        return to_host(columns.read(slice(number, number + 1) if own else slice(0, 1), HOST)[0, :, 0])
 
     y = vector(table.y, True)
     weights = None if table.weights is None else vector(table.weights, table.own_weights)

@@ -10,7 +10,7 @@ from matplotlib.dates import ConciseDateFormatter
 
 from .._api.fit_loess import LoessFit, fit_loess
 from .._api.hints import ArrayLike, LoessOptions
-from .._backend.arrays import Array
+from .._backend.arrays import HostArray
 from .._data.options import flag, positive_numbers
 from .._data.table import Table
 from ._features import Feature, one_feature, require
@@ -142,7 +142,7 @@ def _draw_fit(ax: Axes, data: Feature, alone: LoessFit, level: float | None) -> 
     return ax
 
 
-def _curve_points(x: Array, span: float) -> Array:
+def _curve_points(x: HostArray, span: float) -> HostArray:
     """Even steps bridge gaps in x, and its own quantiles follow the curve where x is dense."""
     x, count = np.sort(x if x.dtype.kind in "mM" else x.astype(np.float64)), int(CURVE_POINTS + 10 / span)
     steps = np.linspace(0, 1, min(count, MOST_CURVE_POINTS))

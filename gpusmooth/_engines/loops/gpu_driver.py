@@ -60,7 +60,7 @@ def fit_on_nodes(
     x: Vector, y: Vector, w: Vector, nodes: Vector, row: int, high: int, at: float, nearest: float,
     scale: float, reach: float,
 ) -> tuple[float, float]:  # fmt: skip
-    """The value and extra from the nodes of a Chebyshev tree, summed where they lie. NaN if they cannot be trusted."""
+    """The value and extra from the nodes of a tree, summed where they lie. NaN if they cannot be trusted."""
     middle = 0.5 * (x[row] + x[high - 1])
     unit = 1.0 / reach
     m0, m1, m2, m3, m4, r0, r1, r2 = moments(x, y, w, row, row, at, nearest, scale, reach, middle, unit)

@@ -96,9 +96,12 @@ def solve_influence(lanes: Vector, centre: float, unit: float) -> None:
 
 def lane_influence(lanes: Vector, j: int, t: float) -> float:
     """After `solve_influence`, how much a row of weight 1 at t counts in the value."""
-    if DEGREE == 0:
-        return lanes[R0 + j]
-    return lanes[R0 + j] + t * (lanes[R1 + j] + t * lanes[R2 + j] if DEGREE == 2 else lanes[R1 + j])
+    influence: float = lanes[R0 + j]
+    if DEGREE == 1:
+        influence += t * lanes[R1 + j]
+    if DEGREE == 2:
+        influence += t * (lanes[R1 + j] + t * lanes[R2 + j])
+    return influence
 
 
 def add_squares(
