@@ -172,7 +172,7 @@ class TableBlocks:
         if group.gaps == "unknown" and not context.on_host:
             # Asking now would wait for the device, and a gap spoils only its own feature.
             gapped = ~xp.isfinite(xp.sum(y, axis=(0, 1)))
-        elif group.gaps == "unknown" and not xp.all(is_present(y)):
+        elif group.gaps == "unknown" and not np.asarray(is_present(y)).all():
             gapped = np.ones(y.shape[2], bool)
         prior = table.weights.read(features, context, order) if table.weights and table.own_weights else None
         if group.gaps == "as weights":

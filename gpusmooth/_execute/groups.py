@@ -1,7 +1,7 @@
 """Which features are fitted together, and by which engine: the one with the least estimated time."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _tuning as tuning
 from .._backend.arrays import HostArray
-from .._config import settings
+from .._config import Settings, settings
 from .._engines import ENGINES
 from .._engines.numba import NumbaOwnTiles
 from .._engines.protocol import Engine, Workload
@@ -45,7 +45,12 @@ class Choice(NamedTuple):
 
 def best_engine(work: Workload, *, shared: bool) -> Choice:
     """Among those for one shared geometry, or those for one each."""
-    chosen = settings.get()
+    return _best_engine(work, shared, settings.get(), _numba_may_work())
+
+
+# Choosing the device and then the groups asks the same, which would add a tenth to a small call.
+@lru_cache(16)
+def _best_engine(work: Workload, shared: bool, chosen: Settings, numba_may_work: bool) -> Choice:
     able = {engine.name: engine for engine in ENGINES if engine.shared is shared and engine.supports(work)}
     for name in chosen.engines:
         if name in able:
@@ -56,7 +61,7 @@ def best_engine(work: Workload, *, shared: bool) -> Choice:
             continue
         seconds = engine.seconds(work)
         if engine.compiler == "numba" and chosen.compiled == "auto":
-            if not _numba_may_work():
+            if not numba_may_work:
                 continue
             seconds = max(seconds, tuning.NUMBA_LEAST_SECONDS)
         if best is None or seconds < best.seconds:

@@ -56,7 +56,7 @@ def workload(table: Table, method: Method, widths: HostArray, task: Task = FIT) 
         table.y.rows,
         table.targets if "targets" in task.outputs.values() else table.y.rows,
         table.y.count,
-        _window_share(table, method, float(np.sum(widths)) / max(len(widths), 1)),
+        _window_share(table, method, float(widths.sum()) / max(len(widths), 1)),
         own_weights=table.own_weights,
         float32=only_multiplied and table.single,
         sparsity=table.y.sparsity() if only_multiplied else None,

@@ -72,7 +72,11 @@ def without_cublas(*_):
     [
         ("gpusmooth._backend.blas._gemm", without_cublas, "with ImportError: libcublas"),
         ("gpusmooth._backend.blas._gemm", lambda *_: None, "differs from NumPy's"),
-        ("gpusmooth._local.robust.median", lambda sizes: sizes.mean(axis=1), "differs from NumPy's"),
+        (
+            "gpusmooth._backend.cuda_median.middle_values",
+            lambda sizes, _: sizes[:, :2].T,
+            "differs from NumPy's",
+        ),
         ("gpusmooth._engines.cuda.loops", None, "with TypeError"),
     ],
 )
