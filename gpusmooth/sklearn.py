@@ -154,7 +154,7 @@ class LoessRegressor(_LocalRegressor):
         sigma_ratio: float = 0.4,
         iterations: int = 0,
         normalize: bool = True,
-        extrapolate: Extrapolation = "polynomial",
+        extrapolate: Extrapolation = "auto",
         surface: Surface = "exact",
         device: str = "auto",
     ) -> None:
@@ -211,7 +211,7 @@ class KernelRegressor(_LocalRegressor):
         σ for the Gaussian kernel and the radius for the others, in the units of `X`.
         Without `fwhm`, the default is Scott's rule: a Gaussian's σ is each predictor's standard
         deviation times n^(−1 / (d + 4)), and other kernels have the same FWHM.
-    fwhm, kernel, degree, device
+    fwhm, kernel, degree, extrapolate, device
         As in `gpusmooth.kernel_smooth`.
 
     Attributes
@@ -237,10 +237,11 @@ class KernelRegressor(_LocalRegressor):
         fwhm: Widths | None = None,
         kernel: KernelName = "gaussian",
         degree: Degree = 0,
+        extrapolate: Extrapolation = "auto",
         device: str = "auto",
     ) -> None:
         self.bandwidth, self.fwhm, self.kernel = bandwidth, fwhm, kernel
-        self.degree, self.device = degree, device
+        self.degree, self.extrapolate, self.device = degree, extrapolate, device
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Keep the training data.

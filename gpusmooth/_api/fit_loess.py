@@ -20,10 +20,11 @@ from .._execute.plan import Arguments, Plan, Returned, entry_point
 from .._execute.run import plan_table, run
 from .._execute.task import FIT, Task, workload
 from .._inference import tasks
+from .._inference.bands import band
 from .._inference.select import automatic, selection_workload
 from .._inference.tasks import FitStatus
 from .._local.kernels import KernelName
-from .._local.method import Extrapolation, Method
+from .._local.method import Extrapolation, Method, Noise
 from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Width
 from .methods import DEFAULT_SPAN, checked_spans, loess_method, refuses
 
@@ -42,8 +43,9 @@ def fit_loess(
     iterations: int = 0,
     weights: ArrayLike | None = None,
     normalize: bool = True,
-    extrapolate: Extrapolation = "polynomial",
+    extrapolate: Extrapolation = "auto",
     surface: Surface = "exact",
+    noise: Noise = "auto",
     paired: bool = False,
     axis: Axis = 0,
     device: str = "auto",
@@ -54,6 +56,10 @@ def fit_loess(
     ----------
     x, y, span, neighbors, degree, kernel, sigma_ratio, iterations, weights, normalize, extrapolate, surface
         As in `loess`. The data are copied, so changing them later leaves the fit alone.
+    noise : {"auto", "equal"}
+        For standard errors, intervals and ``span="auto"``. ``"auto"`` takes the variance from the residuals
+        near each target, and allows for serial correlation along one predictor. ``"equal"`` assumes
+        independent rows of equal variance, as R does.
     paired, axis, device
         As in `loess`.
 
@@ -77,7 +83,7 @@ def fit_loess(
     table = table_at(None)
     method = loess_method(
         table, neighbors=neighbors, degree=degree, kernel=kernel, sigma_ratio=sigma_ratio,
-        iterations=iterations, normalize=normalize, extrapolate=extrapolate, surface=surface,
+        iterations=iterations, normalize=normalize, extrapolate=extrapolate, surface=surface, noise=noise,
     )  # fmt: skip
     spans = checked_spans(table, method, span)
 
@@ -194,7 +200,7 @@ class LoessFit:
     @property
     @_on_own_card
     def df(self) -> Container:
-        """For each feature, the degrees of freedom of the t distribution behind its intervals."""
+        """For each feature, the degrees of freedom of the t distribution behind R's intervals."""
         return self._table.labelled_features(self._freedom(), "df")
 
     @_on_own_card
@@ -222,6 +228,8 @@ class LoessFit:
     def stderr(self, at: ArrayLike | None = None) -> Container:
         """The standard error of the fit at `at`."""
         table = self._table_at(at)
+        if self._method.noise == "auto":
+            return self._labelled(table, self._run(band(None, None), table)["half_width"])
         factors = self._run(tasks.STDERR_FACTORS, table)["stderr_factors"]
         return self._labelled(table, factors * self._along(self._scale(), factors))
 
@@ -247,8 +255,6 @@ class LoessFit:
         weight : float
             The prior weight of that observation.
         """
-        from scipy.special import stdtrit
-
         if isinstance(at, float):
             raise ValueError(
                 f"at must be an array of targets; got {at}. If that is the level, pass level={at}"
@@ -257,13 +263,24 @@ class LoessFit:
             raise ValueError(f"level must lie between 0 and 1, like 0.95; got {level}")
         predicts = one_of(kind, "kind", ("confidence", "prediction")) == "prediction"
         weight, table = positive_number(weight, "weight"), self._table_at(at)
+        if self._method.noise == "auto":
+            found = self._run(band(float(level), weight if predicts else None), table)
+        else:
+            found = {"half_width": self._equal_half_width(table, level, 1 / weight if predicts else 0.0)}
+        if self._method.interpolate or "values" not in found:
+            found |= self._run(FIT, table)
+        fit, half = found["values"], found["half_width"]
+        return self._labelled(table, fit - half), self._labelled(table, fit + half)
+
+    def _equal_half_width(self, table: Table, level: float, new_variance: float) -> Array:
+        from scipy.special import stdtrit
+
         half = self._run(tasks.STDERR_FACTORS, table)["stderr_factors"]
-        if predicts:
-            half = namespace(half).sqrt(half * half + 1 / weight)
+        if new_variance:
+            half = namespace(half).sqrt(half * half + new_variance)
         df, repeats = np.unique(self._freedom(), return_inverse=True)
         half *= self._along(stdtrit(df, (1 + level) / 2)[repeats] * self._scale(), half)
-        fit = self._run(FIT, table)["values"]
-        return self._labelled(table, fit - half), self._labelled(table, fit + half)
+        return half
 
     def _alone(self, feature: int, x: Array, y: Array, weights: Array | None) -> "LoessFit":
         """The same fit of one feature, given its vectors."""

@@ -12,7 +12,7 @@ from .._data.options import flag, one_of, positive_number, positive_numbers, who
 from .._data.table import Table
 from .._execute.plan import Arguments, Returned
 from .._local.kernels import KERNELS, KernelName
-from .._local.method import Extrapolation, Method, neighbors_in_span
+from .._local.method import Extrapolation, Method, Noise, neighbors_in_span
 from .hints import Degree, Surface
 
 DEFAULT_SPAN = 0.3
@@ -48,8 +48,9 @@ def loess_method(
     sigma_ratio: float,
     iterations: int,
     normalize: bool,
-    extrapolate: Extrapolation = "polynomial",
+    extrapolate: Extrapolation = "auto",
     surface: Surface = "exact",
+    noise: Noise = "auto",
 ) -> Method:
     sigma_ratio = positive_number(sigma_ratio, "sigma_ratio")
     method = Method(
@@ -62,6 +63,7 @@ def loess_method(
         normalize=flag(normalize, "normalize"),
         extrapolate=one_of(extrapolate, "extrapolate", get_args(Extrapolation)),
         interpolate=one_of(surface, "surface", get_args(Surface)) == "interpolate",
+        noise=one_of(noise, "noise", get_args(Noise)),
     )
     if method.interpolate and method.predictors > 1:
         raise ValueError(
@@ -105,13 +107,22 @@ def check_window(method: Method, rows: int, span: float) -> None:
         )
 
 
-def kernel_method(table: Table, *, kernel: KernelName, degree: Degree) -> Method:
+def kernel_method(
+    table: Table,
+    *,
+    kernel: KernelName,
+    degree: Degree,
+    extrapolate: Extrapolation = "auto",
+    noise: Noise = "auto",
+) -> Method:
     """A method that still has a bandwidth of 1."""
     method = Method(
         kernel=KERNELS[one_of(kernel, "kernel", KERNELS)],
         degree=whole_number(degree, "degree", 0, 2),
         predictors=table.predictors,
         bandwidth=(1.0,) * table.predictors,
+        extrapolate=one_of(extrapolate, "extrapolate", get_args(Extrapolation)),
+        noise=one_of(noise, "noise", get_args(Noise)),
     )
     _check_terms(method)
     return method

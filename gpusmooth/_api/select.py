@@ -14,7 +14,7 @@ from .._execute.run import plan_table
 from .._inference.candidates import default_factors, default_spans, least_neighbors, ranges_and_finest
 from .._inference.select import MOST_CANDIDATES, Criterion, best, log_scores, selection_workload
 from .._local.kernels import KernelName
-from .._local.method import Method
+from .._local.method import Method, Noise
 from .hints import ArrayLike, Axis, Container, Degree
 from .methods import check_window, kernel_method, loess_method, refuses
 
@@ -47,6 +47,7 @@ def select_span(
     *,
     spans: ArrayLike | None = None,
     criterion: Criterion = "aicc",
+    noise: Noise = "auto",
     pooled: bool = False,
     degree: Degree = 1,
     kernel: KernelName = "tricube",
@@ -68,6 +69,9 @@ def select_span(
         The candidates. By default 1, 0.75, 0.55, 0.4, 0.3, 0.2 and so on, down to a few rows.
     criterion : {"aicc", "gcv", "loo"}
         The corrected Akaike criterion, generalised cross-validation, or leave-one-out.
+    noise : {"auto", "equal"}
+        ``"auto"`` allows for serial correlation along one predictor, which would otherwise be taken for
+        signal. ``"equal"`` assumes independent rows.
     pooled : bool
         Choose one span for all features.
 
@@ -92,6 +96,7 @@ def select_span(
         sigma_ratio=sigma_ratio,
         iterations=iterations,
         normalize=normalize,
+        noise=noise,
     )
     criterion, pooled = one_of(criterion, "criterion", get_args(Criterion)), flag(pooled, "pooled")
     check_window(method, table.y.rows, 1.0)
@@ -114,6 +119,7 @@ def select_bandwidth(
     *,
     bandwidths: ArrayLike | None = None,
     criterion: Criterion = "aicc",
+    noise: Noise = "auto",
     pooled: bool = False,
     kernel: KernelName = "gaussian",
     degree: Degree = 0,
@@ -129,7 +135,7 @@ def select_bandwidth(
         As in `kernel_smooth`.
     bandwidths : array, shape (c,), optional
         The candidates, as numbers or time deltas. By default in ratios of about 1.5.
-    criterion, pooled
+    criterion, noise, pooled
         As in `select_span`.
 
     Returns
@@ -150,7 +156,7 @@ def select_bandwidth(
             f"select_bandwidth needs one predictor, but x has {table.predictors}; "
             "kernel_smooth(bandwidth='auto') takes several"
         )
-    method = kernel_method(table, kernel=kernel, degree=degree)
+    method = kernel_method(table, kernel=kernel, degree=degree, noise=noise)
     criterion, pooled = one_of(criterion, "criterion", get_args(Criterion)), flag(pooled, "pooled")
     given = (
         None if bandwidths is None else _ascending(table.ruler.length(bandwidths, "bandwidths"), "bandwidths")

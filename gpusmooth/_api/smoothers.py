@@ -33,7 +33,7 @@ def loess(
     iterations: int = 0,
     weights: ArrayLike | None = None,
     normalize: bool = True,
-    extrapolate: Extrapolation = "polynomial",
+    extrapolate: Extrapolation = "auto",
     surface: Surface = "exact",
     paired: bool = False,
     axis: Axis = 0,
@@ -42,7 +42,7 @@ def loess(
     """Smooth every feature of `y` against `x` by local polynomial regression.
 
     NaN, ±inf, NaT, a masked cell and a zero weight all mean that the row is absent for that
-    feature. The result is that of dropping the row, and the gap gets its fitted value.
+    feature. The row counts for nothing, and the gap gets its fitted value.
     A feature that is left with too few rows for its span gets wider windows.
 
     Parameters
@@ -73,8 +73,10 @@ def loess(
         Prior weights, not negative.
     normalize : bool
         With several predictors, divide each by its 10% trimmed standard deviation.
-    extrapolate : {"polynomial", "constant", "nan"}
-        What a target outside a feature's range of `x` gets.
+    extrapolate : {"auto", "polynomial", "constant", "nan"}
+        What a target away from a feature's rows gets. ``"auto"`` holds a feature at its end values where it
+        stops short of the range of `x`, and damps the polynomial in long gaps. The others give the
+        textbook fit within the feature's range, and beyond it the polynomial, the end value or NaN.
     surface : {"exact", "interpolate"}
         Fit at every target or, for one predictor, blend fits at a few vertices as R does by default.
     paired : bool
@@ -128,14 +130,14 @@ def kernel_smooth(
     kernel: KernelName = "gaussian",
     degree: Degree = 0,
     weights: ArrayLike | None = None,
+    extrapolate: Extrapolation = "auto",
     axis: Axis = 0,
     device: str = "auto",
 ) -> Plan[Container]:
     """Smooth every feature of `y` against `x` by Nadaraya-Watson or local polynomial regression.
 
     Missing values are treated as in `loess`. Away from the data, a Gaussian fit of degree 0 tends
-    to the value of the nearest rows, while higher degrees extrapolate their polynomial through
-    those rows. An empty window of another kernel gives NaN.
+    to the value of the nearest rows. An empty window of another kernel gives NaN.
 
     Parameters
     ----------
@@ -158,6 +160,8 @@ def kernel_smooth(
         Degree of the local polynomial; 0 is Nadaraya-Watson.
     weights : array, shape (n,) or that of `y`, optional
         Prior weights, not negative.
+    extrapolate : {"auto", "polynomial", "constant", "nan"}
+        As in `loess`.
     axis : int or str
         The axis of `y` along which the samples lie. For a DataArray, by default that of `x`.
     device : {"auto", "cpu", "cuda", "cuda:0", ...}
@@ -175,7 +179,7 @@ def kernel_smooth(
     array([5., 6.])
     """
     table = Table(x, y, at, weights, False, axis, lazy=True)
-    method = kernel_method(table, kernel=kernel, degree=degree)
+    method = kernel_method(table, kernel=kernel, degree=degree, extrapolate=extrapolate)
     name, width = given_width("bandwidth", bandwidth, fwhm)
     if is_auto(width):
         return _plan(table, method, None, device)

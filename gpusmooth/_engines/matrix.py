@@ -224,7 +224,7 @@ class SmootherMatrix:
 
         for stacks, share in tiling.batches():
             self.context.map(accumulate, stacks, share)
-        return solve_moments(method, gram, right, at_target).map(tiling.from_tile_order)
+        return solve_moments(self.geometry, gram, right, at_target).map(tiling.from_tile_order)
 
     # What standard errors and statistics need
 
@@ -241,6 +241,34 @@ class SmootherMatrix:
 
         both = self._for_each_target(squares_and_leverage, 2, robust)
         return Fit(both[..., :1], leverage=both[..., 1:])
+
+    def fit_variance(self, variances: Array) -> tuple[Array, Array]:
+        """Σ a·variances with a = l²/w, for (g, n, k) variances of rows of weight 1; and (Σ a)² / Σ a².
+
+        The second, (g, m, 1), is the degrees of freedom of the first if each variance has one.
+        """
+        xp, weights, targets = self.context.xp, self.geometry.weights, self.geometry.at[0].shape
+        inverse = None if weights is None else 1.0 / xp.where(weights > 0, weights, 1.0)
+        values, freedom = empty((*targets, variances.shape[2]), variances), empty((*targets, 1), variances)
+
+        def shares_and_freedom(stack: Stack) -> list[tuple[Array, Array]]:
+            entries, found = self.entries(stack, variances.dtype).values, []
+            for part, within in stack.parts:
+                shares = entries[within] * entries[within]
+                if inverse is not None:
+                    shares *= gather(inverse, part.rows)[:, None, :]
+                found.append((shares, (xp.sum(shares, axis=-1) ** 2 / dot(shares, shares))[..., None]))
+            return found
+
+        def multiply(stack: Stack) -> None:
+            found = self._remembered("shares", stack, 1, partial(shares_and_freedom, stack))
+            for (part, _), (shares, own) in zip(stack.parts, found, strict=True):
+                matmul_into(values, (ALL, part.targets, ALL), shares, gather(variances, part.rows))
+                freedom[:, part.targets, :] = own
+
+        for stacks, share in self.tiling.batches():
+            self.context.map(multiply, stacks, share)
+        return self.tiling.from_tile_order(values), self.tiling.from_tile_order(freedom)
 
     def dropped_terms(self, robust: Array | None = None) -> Array:
         """(g, m, 1): above 0 where a window could not identify every term of the polynomial."""

@@ -8,10 +8,10 @@ from typing import Any
 
 from .._backend.arrays import Array, Namespace, is_host, namespace
 from .._backend.cuda import elementwise
-from .._local.geometry import Fit
+from .._local.damping import SUPPORTED
+from .._local.geometry import Fit, Geometry
 from .._local.ldl import LDL, least_pivot, lower_triangle
 from .._local.lstsq import WeightedLeastSquares
-from .._local.method import Method
 
 # A Gaussian is cut relative to its nearest row, so a column that lacks the near rows loses digits.
 LEAST_GAUSSIAN_PIVOT = 1e-2
@@ -37,12 +37,13 @@ def moment_matrices(regression: WeightedLeastSquares, *, slopes: bool) -> tuple[
     return xp.concat(columns), xp.permute_dims(basis.at_target, (2, 3, 0, 1))
 
 
-def solve_moments(method: Method, gram: Array, right: Array, at_target: Array) -> Fit:
+def solve_moments(geometry: Geometry, gram: Array, right: Array, at_target: Array) -> Fit:
     """From (entries, m, k) Gram entries, (terms, m, k) right-hand sides and (outputs, terms, m, 1) terms."""
+    method = geometry.method
     xp, terms, outputs = namespace(gram), method.terms, at_target.shape[0]
     arrays = [gram[i, ...] for i in range(gram.shape[0])] + [right[i, ...] for i in range(terms)]
     arrays += [at_target[j, i, ...] for j in range(outputs) for i in range(1, terms)]
-    fixed = (terms, outputs, method.adaptive, method.kernel.compact)
+    fixed = (terms, outputs, method.adaptive, method.kernel.compact, geometry.damped is not None)
     if terms <= MOST_FUSED_TERMS:
         *fits, doubtful = elementwise(_solve, gram, *fixed)(*arrays)
     else:
@@ -51,7 +52,9 @@ def solve_moments(method: Method, gram: Array, right: Array, at_target: Array) -
     return Fit(fits[0][None, ...], slopes, doubtful=None if doubtful is None else xp.any(doubtful, axis=0))
 
 
-def _solve(xp: Namespace, terms: int, outputs: int, adaptive: bool, compact: bool, *arrays: Any) -> Any:
+def _solve(
+    xp: Namespace, terms: int, outputs: int, adaptive: bool, compact: bool, damped: bool, *arrays: Any
+) -> Any:
     """The outputs, then where they are doubtful, or None if nowhere. All is elementwise, for fusion."""
     entries = len(lower_triangle(terms))
     systems = LDL(arrays[:entries], terms)
@@ -64,10 +67,15 @@ def _solve(xp: Namespace, terms: int, outputs: int, adaptive: bool, compact: boo
             fits[j] += coefficients[i] * next(at_target)
 
     least = 0.0 if adaptive or compact else LEAST_GAUSSIAN_PIVOT
-    # No Gram entry exceeds 1, so large pivots settle it for the whole block.
-    if is_host(arrays[0]) and all(xp.min(p) > max(least, least_pivot(1.0, 1.0)) for p in systems.pivots):
-        return (*fits, None)
+    for_value = arrays[entries + terms : entries + 2 * terms - 1]
+    if is_host(arrays[0]):
+        # No Gram entry exceeds 1, so large pivots settle it for the whole block.
+        lowest = min(xp.min(pivot) for pivot in systems.pivots)
+        if lowest > max(least, least_pivot(1.0, 1.0)) and not damped:
+            return (*fits, None)
     doubtful = ~systems.sound(least)
+    if damped:
+        doubtful |= systems.inverse_form([1.0, *for_value]) * arrays[0] > 1.0 + SUPPORTED
     if compact and not adaptive:
         doubtful &= arrays[0] > 0  # an empty window is rightly NaN
     return (*fits, doubtful)

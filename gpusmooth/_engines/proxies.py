@@ -7,6 +7,7 @@ import numpy as np
 from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, slices
 from .._backend.context import Context
+from .._local.damping import may_need_damping
 from .._local.geometry import Fit, Geometry
 from .._local.kernels import ROUNDING, Windows, kernel_weights
 from .._local.lstsq import WeightedLeastSquares
@@ -63,8 +64,8 @@ class ProxyPoints(SmootherMatrix):
             rows = np.stack([array[f, :count] for array in (geometry.x[0], y[..., 0], weights)])
             fit_tile = partial(self._fit_tile, f, windows, rows, build_tree(*rows[:, None])[0], outputs)
             self.context.map(fit_tile, slices(outputs.shape[2], tuning.PROXY_TILE_TARGETS), 1 / y.shape[0])
-        if robust is not None:
-            # Proxies know only the product of the weights, and an emptied window needs the prior ones.
+        if robust is not None or geometry.damped:
+            # An emptied window needs the prior weights, and damping the rows. Proxies know neither.
             hand_over(self, OwnTiles, y, robust, outputs, np.isnan(outputs[0]))
         return Fit(*outputs[..., None])
 
@@ -91,7 +92,9 @@ class ProxyPoints(SmootherMatrix):
         regression = WeightedLeastSquares(
             kernel[None], weights[None], (x[None],), (at[None],), by_target, method.degree
         )
-        fit = regression.fit(y[None, :, None], slopes=len(outputs) > 1)
+        fit = regression.fit(y[None, :, None], slopes=len(outputs) > 1, leverage=bool(self.geometry.damped))
+        if fit.leverage is not None:
+            fit.values[may_need_damping(fit.leverage, (kernel @ weights)[:, None])] = np.nan
         for output, values in zip(outputs, fit, strict=False):
             output[feature, targets] = np.asarray(values).ravel()
 

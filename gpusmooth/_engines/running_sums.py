@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, slices
+from .._local.damping import may_need_damping
 from .._local.geometry import Fit
 from .._local.kernels import Kernel, Windows
 from .._local.ldl import LDL, least_pivot, lower_triangle
@@ -162,9 +163,12 @@ class RunningSums(SmootherMatrix):
 
         systems = LDL([moments[i + j] for i, j in lower_triangle(degree + 1)], degree + 1)
         coefficients = systems.solve(list(sides))
+        readouts = terms_at([(at - centre) * unit], degree, unit if slopes else None)
         outputs = [
-            sum(c * factor for c, factor in zip(coefficients, readout, strict=True))
-            for readout in terms_at([(at - centre) * unit], degree, unit if slopes else None)
+            sum(c * factor for c, factor in zip(coefficients, readout, strict=True)) for readout in readouts
         ]
         # Rounding here is relative to all the weight that was summed, not to the kernel's share of it.
-        return outputs, (np.min(systems.pivots, axis=0) > least_pivot(summed, summed)) & (scale > 0)
+        sound = (np.min(systems.pivots, axis=0) > least_pivot(summed, summed)) & (scale > 0)
+        if geometry.damped:
+            sound &= ~may_need_damping(systems.inverse_form(readouts[0]), moments[0])
+        return outputs, sound

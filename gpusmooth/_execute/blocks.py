@@ -26,7 +26,7 @@ from .._data.columns import Columns, Result
 from .._data.presence import filled, is_present, lowest_weight, refuse_negative
 from .._data.sparse import SparseColumns
 from .._data.table import Table
-from .._local.geometry import Geometry, Points, relative_weights, without_absent_rows
+from .._local.geometry import Geometry, Points, bounding_box, relative_weights, without_absent_rows
 from .._local.method import Method
 from .._local.smoother import Block
 from .groups import Gaps, Group
@@ -189,6 +189,7 @@ class TableBlocks:
             relative_weights(prior)[0],
             robust,
             skip_centering=one_product and not table.single,
+            has_gaps=group.gaps == "as weights",
         )
         return block, gapped
 
@@ -273,6 +274,7 @@ class TableBlocks:
             geometry, kept = Geometry.of(self._method, x, widths, weights), None
         else:
             geometry, kept = without_absent_rows(self._method, x, widths, weights, present, counts)
+            geometry = geometry._replace(extent=bounding_box(x))
         if targets is not rows or kept is not None:
             geometry = geometry._replace(at=tuple(map(for_each, targets.points)))
         return Arranged(geometry, targets, kept)

@@ -91,6 +91,9 @@ def _run_group(
         first = int(group.features[0])
         count = int(gaps.counts[first]) if gaps and group.gaps == "same" else blocks.usable_rows
         shared, order = blocks.arrange_shared(first, count)
+        if group.gaps == "as weights":
+            # To a column, a target at another's row is not one of its own.
+            shared = shared._replace(geometry=shared.geometry._replace(at=(*shared.geometry.at,)))
         with progress.share(0.5 * share if task.needs in ("squares", "traces") else 0.0):
             shared_worker = task.prepare(shared.geometry, matrix_of)
 

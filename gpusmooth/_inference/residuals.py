@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from .._backend.arrays import Array, namespace
+from .._backend.arrays import Array, gather, namespace, positions
 from .._execute.task import MatrixOf
 from .._local.geometry import Fit, Geometry
 from .._local.robust import CUTOFF_MEDIANS, mean_over_rows, median_over_rows
 from .._local.smoother import Block, Smoother, either
+from .statistics import row_count
 
+# A δ₁ below this share of n is rounding: the fit passes through every row.
+INTERPOLATING = 1e-9
 # A robustness cutoff below this share of the mean residual says nothing about the noise.
 COLLAPSED = 1e-4
 # The slope is about 0.75 for normal noise. On discrete data it can pass through 0, and blow up the scale.
@@ -16,6 +19,9 @@ LEAST_SLOPE = 0.25
 PILOT_ROWS = 20
 PILOT_ROOTS = 2.5
 CLIPPED_MEDIANS = 4.0
+# Scattered outliers would give a run of rejected rows this long, or longer, in one feature of so many.
+RUN_ODDS = 1000.0
+LEAST_RUN = 3
 
 
 def standardised(block: Block) -> tuple[Block, Array]:
@@ -81,14 +87,51 @@ def winsorised(pilot: Smoother, block: Block) -> tuple[Block, Array | None]:
     return block._replace(y=y), fit.doubtful
 
 
+def has_collapsed(geometry: Geometry, block: Block, residuals: Array) -> Array:
+    """(g, 1, k): whether a robust fit passes through most rows and rejects the rest."""
+    sizes = _sizes(geometry, residuals)
+    return _collapsed(geometry, block, sizes, CUTOFF_MEDIANS * median_over_rows(geometry, sizes))
+
+
+def _collapsed(geometry: Geometry, block: Block, sizes: Array, cutoff: Array) -> Array:
+    usual = mean_over_rows(geometry, sizes)
+    return (cutoff < COLLAPSED * usual) & (usual > block.rounding(geometry))
+
+
+def removes_signal(geometry: Geometry, y: Array, robust: Array) -> Array:
+    """(g, 1, 1): whether the rows that (g, n, 1) `robust` weights reject look like signal, not outliers.
+
+    Either most rows have one value and the weights have moved the mean more than halfway to it, as with
+    sparse counts. Or rejected rows follow each other along x for longer than chance explains, as at a peak.
+    """
+    xp = namespace(y)
+    y = y - xp.min(y, axis=1, keepdims=True)
+    offsets = y - median_over_rows(geometry, y)
+    mostly_tied = mean_over_rows(geometry, xp.astype(offsets == 0, xp.float64)) > 0.5
+    sizes = xp.abs(offsets)
+    left = mean_over_rows(geometry, sizes * robust) / mean_over_rows(geometry, robust)
+    removed = mostly_tied & (2.0 * left < mean_over_rows(geometry, sizes))
+    if len(geometry.x) > 1:
+        return removed
+    rejected = xp.astype(robust == 0, xp.float64)
+    share = mean_over_rows(geometry, rejected)
+    rows = row_count(geometry)[:, None, None]
+    length = xp.maximum(xp.ceil(xp.log(RUN_ODDS * rows) / -xp.log(xp.minimum(share, 0.99))), LEAST_RUN)
+    if geometry.present is not None:
+        rejected = xp.where(geometry.present[..., None], rejected, 0.0)
+    running = xp.cumulative_sum(rejected[..., 0], axis=1, include_initial=True)
+    ends = xp.minimum(positions(y.shape[1], y) + xp.astype(length[..., 0], xp.int64), y.shape[1])
+    longest = xp.max(gather(running, ends) - running[:, :-1], axis=1)[:, None, None]
+    return removed | (longest >= length)
+
+
 def _pseudo_values(geometry: Geometry, block: Block, fit: Array, robust: Array) -> Array:
-    """NaN for a feature whose fit passes through most rows and rejects the rest, as with sparse counts."""
+    """NaN for a feature whose fit `has_collapsed`."""
     xp = namespace(fit)
     residuals = block.y - fit
     sizes = _sizes(geometry, residuals)
     cutoff = CUTOFF_MEDIANS * median_over_rows(geometry, sizes)
-    usual = mean_over_rows(geometry, sizes)
-    collapsed = (cutoff < COLLAPSED * usual) & (usual > block.rounding(geometry))
+    collapsed = _collapsed(geometry, block, sizes, cutoff)
     sizes *= xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
     # The mean slope of the bisquare's influence function.
     slope = mean_over_rows(geometry, xp.where(robust > 0, xp.sqrt(robust) * (1.0 - 5.0 * sizes * sizes), 0.0))

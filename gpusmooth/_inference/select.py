@@ -22,9 +22,11 @@ from .._local.geometry import Geometry
 from .._local.method import Method
 from .._local.smoother import Block, Smoother
 from .candidates import default_factors, default_spans, least_neighbors, narrowest_factors, ranges_and_finest
+from .pilot_correlation import LEAST_ROWS, PilotCorrelation
 from .residuals import robust_pilot, squared_residuals, standardised, weighted_sum, winsorised
+from .serial import inflation
 from .statistics import row_count
-from .variances import at_each_target, leverage_and_squares
+from .variances import RowLeverage
 
 Criterion = Literal["aicc", "gcv", "loo"]
 MOST_CANDIDATES = 1000
@@ -32,6 +34,9 @@ MOST_CANDIDATES = 1000
 ALONE = 1 - 1e-8
 # Scores this close differ by rounding, as when ties in x make several spans one fit.
 TIE = 1e-9
+# GCV has 2. An estimated correlation needs a little more, since too narrow a window costs the most.
+SERIAL_PENALTY = 2.3
+MOST_SHARE = 0.95
 
 
 def automatic(table: Table, method: Method, context: Context) -> tuple[Method, HostArray]:
@@ -102,6 +107,8 @@ def _scorer(
     plain = geometry.at_rows()._replace(method=method._replace(iterations=0))
     candidates = [_Candidate(plain, matrix_of, width, least, criterion) for width in widths.tolist()]
     rows = row_count(geometry)[:, None, None]
+    serial = method.noise == "auto" and method.predictors == 1 and geometry.counts.max() >= LEAST_ROWS
+    correlation_of = PilotCorrelation(plain, matrix_of) if serial else None
 
     def rounding(block: Block) -> Array:
         """Residuals below our own rounding would choose at random. That of float32 data is just noise."""
@@ -118,7 +125,8 @@ def _scorer(
         log_units = 2.0 * xp.log(unit)
         if geometry.weight_unit is not None:
             log_units = log_units + xp.log(geometry.weight_unit)[..., None]
-        scores = xp.concat([candidate.score(standard, rows, floor) for candidate in candidates], axis=1)
+        correlation = correlation_of(standard.y) if correlation_of else None
+        scores = xp.concat([each.score(standard, rows, floor, correlation) for each in candidates], axis=1)
         return SimpleNamespace(
             scores=scores + log_units, rows=xp.broadcast_to(rows, unit.shape), doubtful=doubtful
         )
@@ -132,32 +140,31 @@ class _Candidate:
     ) -> None:
         method, widths = geometry.method, np.full(len(geometry.counts), width)
         self._smoother = Smoother(geometry.with_widths(widths), matrix_of)
-        self._matrix_of = matrix_of
+        self._leverage = RowLeverage(self._smoother.geometry, matrix_of)
         self._criterion = criterion
         narrow = (method.adaptive and width < 1) & (method.wanted_neighbors(geometry.counts, widths) < least)
         self._penalty = to_device_of(np.where(narrow, math.inf, 0.0)[:, None, None], geometry.x[0])
-        self._leverage: Array | None = None
 
-    def score(self, block: Block, rows: Array, floor: Array) -> Array:
+    def score(self, block: Block, rows: Array, floor: Array, correlation: Array | None) -> Array:
         """The (g, 1, k) log scores of a `standardised` block. A mean square up to `floor` is an exact fit."""
         geometry = self._smoother.geometry
         xp, weights = namespace(block.y), geometry.weights
         squares, fit = squared_residuals(self._smoother, block, leverage=True)
-        leverage = fit.leverage
-        if leverage is None:
-            if self._leverage is None:
-                self._leverage = at_each_target(leverage_and_squares, geometry, self._matrix_of)
-            leverage = self._leverage
-        leverage = leverage[..., 0] if weights is None else leverage[..., 0] * weights
+        leverage = self._leverage(fit)
         trace = xp.sum(leverage, axis=1)[:, None, None]
         if self._criterion == "loo":
-            inflation = xp.where(leverage < ALONE, 1.0 / (1.0 - leverage) ** 2, 0.0)
-            weights = inflation if weights is None else inflation * weights
+            left_out = xp.where(leverage < ALONE, 1.0 / (1.0 - leverage) ** 2, 0.0)
+            weights = left_out if weights is None else left_out * weights
             penalty = xp.where(xp.any(leverage >= ALONE, axis=1)[:, None, None], xp.inf, self._penalty)
         elif self._criterion == "gcv":
             penalty = xp.where(trace < ALONE * rows, -2.0 * xp.log1p(-trace / rows), xp.inf) + self._penalty
         else:
             spare = rows - trace - 2.0
             penalty = xp.where(spare > 1 - ALONE, 1.0 + 2.0 * (trace + 1.0) / spare, xp.inf) + self._penalty
+        if correlation is not None:
+            # GCV with tr(L·C) for tr L, where C is the noise's correlation (Altman 1990, JASA 85:749).
+            share = xp.minimum(trace / rows, MOST_SHARE)
+            serial_share = xp.minimum(share * inflation(correlation, 1.0 / share), MOST_SHARE)
+            penalty = penalty + SERIAL_PENALTY * xp.log((1.0 - share) / (1.0 - serial_share))
         error = weighted_sum(squares, weights) / rows
         return xp.where(error <= floor, -xp.inf, xp.log(error)) + penalty

@@ -40,7 +40,9 @@ def row_count(geometry: Geometry) -> Array:
 def traces(geometry: Geometry, matrix_of: MatrixOf) -> tuple[Array, Array, Array]:
     """The (g,) tr L, ΣL² and δ₁."""
     xp, weights, present = namespace(geometry.x[0]), geometry.weights, geometry.present
-    leverage, squares = xp.unstack(at_each_target(leverage_and_squares, geometry, matrix_of), axis=-1)
+    leverage, squares = xp.unstack(
+        at_each_target(leverage_and_squares, matrix_of(geometry), matrix_of), axis=-1
+    )
     trace = xp.sum(leverage, axis=1) if weights is None else dot(leverage, weights)
     enp = xp.sum(squares, axis=1) if present is None else dot(squares, xp.astype(present, xp.float64))
     return trace, enp, row_count(geometry) - 2.0 * trace + enp

@@ -9,15 +9,14 @@ from types import SimpleNamespace
 
 from .._backend.arrays import Array, namespace, to_device_of
 from .._execute.task import MatrixOf, Task, Worker
+from .._local.extrapolate import hide_outside
 from .._local.geometry import Geometry
 from .._local.robust import mean_over_rows
-from .._local.smoother import Block, Smoother, hide_outside, prepared
-from .residuals import squared_residuals, standardised, weighted_sum
+from .._local.smoother import Block, Smoother, prepared
+from .residuals import INTERPOLATING, removes_signal, squared_residuals, standardised, weighted_sum
 from .statistics import row_count, second_delta, traces
 from .variances import at_each_target, dropped_terms, variance_factor
 
-# A δ₁ below this share of n is rounding: the fit passes through every row.
-INTERPOLATING = 1e-9
 # So many are a part of the data, like the cells that express a rare gene, rather than outliers.
 MANY = 0.25
 
@@ -30,6 +29,7 @@ class FitStatus(IntFlag):
     DEGREE_LOWERED = 2  # the window of at least one row could not identify every polynomial term
     NO_DATA = 4  # no row is present, so the fit is NaN
     MANY_REJECTED = 8  # robust passes rejected over a quarter of the rows; the fit and its errors omit them
+    SIGNAL_REMOVED = 16  # what robust passes rejected looks like signal: sparse counts, or a run of rows
 
 
 def _for_each_column(block: Block, outputs: dict[str, Array]) -> dict[str, Array]:
@@ -123,7 +123,7 @@ def _stderr_factors(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
     xp, (ready, outside) = namespace(geometry.x[0]), prepared(geometry)
 
     def factors(robust: Array | None) -> Array:
-        found = xp.sqrt(at_each_target(variance_factor, ready, matrix_of, robust))
+        found = xp.sqrt(at_each_target(variance_factor, matrix_of(ready), matrix_of, robust))
         if geometry.weight_unit is not None:
             found = found / xp.sqrt(geometry.weight_unit)[..., None]
         return hide_outside(found, outside, geometry)
@@ -137,7 +137,7 @@ def _status(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
 
     def flags(robust: Array | None) -> Array:
         status = to_device_of(raised * float(FitStatus.NEIGHBORS_RAISED), geometry.x[0])
-        lowered = xp.any(at_each_target(dropped_terms, ready, matrix_of, robust) > 0, axis=(1, 2))
+        lowered = xp.any(at_each_target(dropped_terms, matrix_of(ready), matrix_of, robust) > 0, axis=(1, 2))
         status = xp.where(lowered, status + float(FitStatus.DEGREE_LOWERED), status)
         if robust is not None:
             rejected = mean_over_rows(geometry, xp.astype(robust == 0, xp.float64))[:, 0, 0]
@@ -146,7 +146,15 @@ def _status(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
             status = xp.where(geometry.present[:, 0], status, float(FitStatus.NO_DATA))
         return status[:, None, None]
 
-    return _by_robust_weights(geometry, "status", flags)
+    if geometry.method.linear:
+        return the_same_for_all(status=flags(None))
+
+    def work(block: Block) -> SimpleNamespace:
+        assert block.robust is not None
+        removed = xp.astype(removes_signal(geometry, block.y, block.robust), xp.float64)
+        return SimpleNamespace(status=flags(block.robust) + float(FitStatus.SIGNAL_REMOVED) * removed)
+
+    return work
 
 
 RESIDUALS = Task(_residuals, {"residuals": "rows"}, float64=False)

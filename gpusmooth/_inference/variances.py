@@ -8,7 +8,7 @@ from .._backend.arrays import Array, HostArray, namespace, slices, to_device_of,
 from .._engines import protocol
 from .._engines.matrix import SmootherMatrix
 from .._execute.task import MatrixOf
-from .._local.geometry import Geometry
+from .._local.geometry import Fit, Geometry
 from .._local.neighbors import SortedSearch
 
 # Exact targets are at most this share of a window's reach apart.
@@ -18,7 +18,7 @@ MOST_STEP = 0.02
 # and the straight line between them has been seen to miss by at most this one.
 MOST_MISS = 2e-4
 
-# Gives (g, m, numbers) from a matrix and its (g, n, 1) robust weights.
+# Gives (g, m, numbers) from a matrix and (g, n, k) values of its rows, such as their robust weights.
 PerTarget = Callable[[SmootherMatrix, Array | None], Array]
 
 
@@ -39,26 +39,45 @@ def dropped_terms(matrix: SmootherMatrix, robust: Array | None) -> Array:
     return matrix.dropped_terms(robust)
 
 
+class RowLeverage:
+    """The (g, n) diagonal of L, for a `prepared` geometry whose targets are its rows."""
+
+    def __init__(self, geometry: Geometry, matrix_of: MatrixOf) -> None:
+        self._geometry, self._matrix_of = geometry, matrix_of
+        self._found: Array | None = None
+
+    def __call__(self, fit: Fit) -> Array:
+        """From a plain `fit` that was asked for its leverage, if its engine gave it."""
+        leverage, weights = fit.leverage, self._geometry.weights
+        if leverage is None:
+            if self._found is None:
+                matrix = self._matrix_of(self._geometry)
+                self._found = at_each_target(leverage_and_squares, matrix, self._matrix_of)
+            leverage = self._found
+        return leverage[..., 0] if weights is None else leverage[..., 0] * weights
+
+
 def at_each_target(
-    function: PerTarget, geometry: Geometry, matrix_of: MatrixOf, robust: Array | None = None
+    function: PerTarget, matrix: SmootherMatrix, matrix_of: MatrixOf, of_rows: Array | None = None
 ) -> Array:
-    """The (g, m, numbers) values of a function, for a `prepared` geometry."""
+    """The (g, m, numbers) values of a function."""
+    geometry = matrix.geometry
     if geometry.method.predictors > 1 or geometry.counts.max() <= protocol.EXACT_ROWS:
-        return function(matrix_of(geometry), robust)
+        return function(matrix, of_rows)
     parts = []
     for one in slices(len(geometry.counts), 1):
         alone = geometry.part(one, trim=True)
         rows = alone.x[0].shape[1]
-        weights = None if robust is None else robust[one, :rows, :]
+        own = None if of_rows is None else of_rows[one, :rows, :]
         if rows > protocol.EXACT_ROWS:
-            parts.append(_interpolated(function, alone, matrix_of, weights))
+            parts.append(_interpolated(function, alone, matrix_of, own))
         else:
-            parts.append(function(matrix_of(alone), weights))
+            parts.append(function(matrix_of(alone), own))
     return namespace(parts[0]).concat(parts)
 
 
 def _interpolated(
-    function: PerTarget, geometry: Geometry, matrix_of: MatrixOf, robust: Array | None
+    function: PerTarget, geometry: Geometry, matrix_of: MatrixOf, of_rows: Array | None
 ) -> Array:
     """For one geometry. Intervals between exact targets are halved until a straight line is seen to serve."""
     targets = to_host(geometry.at[0])[0]
@@ -70,7 +89,7 @@ def _interpolated(
 
     def exact(some: HostArray) -> HostArray:
         matrix = matrix_of(geometry._replace(at=(to_device_of(at[None, some], geometry.at[0]),)))
-        return to_host(function(matrix, robust)[0, ...])
+        return to_host(function(matrix, of_rows)[0, ...])
 
     known = exact(nodes)
     values = np.full((len(at), known.shape[1]), np.nan)

@@ -25,6 +25,7 @@ from .._backend.arrays import (
 from .method import Method
 
 Points: TypeAlias = tuple[Array, ...]  # one (g, n) array for each predictor
+Box: TypeAlias = tuple[tuple[Array, Array], ...]  # the (g, 1) lowest and highest x of each predictor
 
 
 class Tile(NamedTuple):
@@ -54,6 +55,8 @@ class Geometry(NamedTuple):
     present: Array | None = None  # (g, n): False on padding; None if there is none
     weights: Array | None = None  # (g, n): prior weights of at most 1, and 0 on padding
     weight_unit: Array | None = None  # (g, 1): what the caller's weights were divided by
+    extent: Box | None = None  # of the table's x, if some of its rows are absent here
+    damped: Box | None = None  # where targets may be damped; `smoother.prepared` sets it
 
     @classmethod
     def of(cls, method: Method, x: Points, widths: HostArray, weights: Array | None = None) -> "Geometry":
@@ -63,7 +66,7 @@ class Geometry(NamedTuple):
         return cls(method, x, x, counts, widths, neighbors, None, *relative_weights(weights))
 
     def at_rows(self) -> "Geometry":
-        return self._replace(at=self.x)
+        return self._replace(at=self.x, damped=None)
 
     def with_widths(self, widths: HostArray) -> "Geometry":
         return self._replace(widths=widths, neighbors=self.method.neighbor_counts(self.counts, widths))
@@ -92,6 +95,10 @@ class Geometry(NamedTuple):
             self.present[some, rows] if self.present is not None and padded else None,
             None if self.weights is None else self.weights[some, rows],
             None if self.weight_unit is None else self.weight_unit[some, :],
+            *(
+                box and tuple((low[some, :], high[some, :]) for low, high in box)
+                for box in (self.extent, self.damped)
+            ),
         )
 
     def column(self, values: HostArray) -> Array | int | float:
@@ -118,13 +125,13 @@ class Geometry(NamedTuple):
             factors = factors * np.where(extent > 0, extent, 1e150)  # a single x serves every target
         return factors
 
-    def bounds(self, predictor: int) -> tuple[Array, Array]:
-        """The (g, 1) lowest and highest x."""
-        x = self.x[predictor]
-        if len(self.x) == 1:
-            return x[:, :1], x[:, -1:]
-        xp = namespace(x)
-        return xp.min(x, axis=1, keepdims=True), xp.max(x, axis=1, keepdims=True)
+
+def bounding_box(x: Points) -> Box:
+    """For the rows of a geometry, or of a sorted table."""
+    if len(x) == 1:
+        return ((x[0][:, :1], x[0][:, -1:]),)
+    xp = namespace(x[0])
+    return tuple((xp.min(axis, axis=1, keepdims=True), xp.max(axis, axis=1, keepdims=True)) for axis in x)
 
 
 class Fit(NamedTuple):

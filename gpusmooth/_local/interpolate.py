@@ -6,7 +6,7 @@ From Cleveland and Grosse 1991, Stat Comput 1:47, for one predictor.
 import numpy as np
 
 from .._backend.arrays import Array, gather, namespace, searchsorted, to_device_of, to_host
-from .geometry import Fit, Geometry, Prepare
+from .geometry import Fit, Geometry, Prepare, bounding_box
 
 # A cell is split while it holds more than this share of a window's rows.
 CELL = 0.2
@@ -58,7 +58,7 @@ def _tree_vertices(geometry: Geometry) -> Array:
     """The sorted (g, v) vertices, the last one repeated where a tree has fewer. Built level by level."""
     (x,) = geometry.x
     xp = namespace(x)
-    low, high = geometry.bounds(0)
+    ((low, high),) = bounding_box(geometry.x)
     margin = MARGIN * (high - low)
     floor = low - margin
     top = high + margin

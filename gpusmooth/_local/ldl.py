@@ -1,7 +1,8 @@
 """Many small symmetric systems at once, by an LDLᵀ factorisation that is elementwise over the systems."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
+from operator import add
 from typing import Any
 
 from .._backend.arrays import Array
@@ -51,14 +52,25 @@ class LDL:
                 sound &= self.pivots[i] > least
         return sound
 
+    def _forward(self, right: Sequence[Any]) -> list[Array]:
+        solution = list(right)
+        for i in range(len(self.pivots)):
+            for j in range(i):
+                solution[i] = solution[i] - self._lower[i, j] * solution[j]
+        return solution
+
+    def inverse_form(self, vector: Sequence[Any]) -> Array:
+        """vᵀ·G⁻¹·v, which for a target's terms is its leverage."""
+        parts = (
+            entry * entry / pivot for entry, pivot in zip(self._forward(vector), self.pivots, strict=True)
+        )
+        return reduce(add, parts)
+
     def solve(self, right: Sequence[Array], wanted: int | None = None) -> list[Array]:
         """All the unknowns, or the last few that are `wanted`."""
         terms = len(self.pivots)
         first = 0 if wanted is None else terms - wanted
-        solution = list(right)
-        for i in range(terms):
-            for j in range(i):
-                solution[i] = solution[i] - self._lower[i, j] * solution[j]
+        solution = self._forward(right)
         for i in reversed(range(first, terms)):
             solution[i] = solution[i] / self.pivots[i]
             for j in range(i + 1, terms):

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, HostArray, differences, dot, empty, is_host, namespace
-from .geometry import Fit, Points
+from .damping import may_need_damping, term_shares
+from .geometry import Box, Fit, Points
 from .kernels import Windows
 from .ldl import LDL, lower_triangle
 
@@ -60,6 +61,7 @@ class WeightedLeastSquares(NamedTuple):
     at: Points  # (g, t) each
     windows: Windows
     degree: int
+    damped: Box | None = None  # as in `Geometry`
 
     def fit(
         self, y: Array | None, robust: Array | None = None, *, slopes: bool = False, leverage: bool = False
@@ -128,8 +130,10 @@ class WeightedLeastSquares(NamedTuple):
         rounding = self.windows.rounding[..., None]
         rows, targets, unit = [], [], xp.ones_like(rounding)
         for x, at in zip(self.x, self.at, strict=True) if self.degree else ():
-            # The weights of proxy points may be negative.
-            offset = xp.where(xp.abs(weights) > 0, differences(x, at), 0.0)
+            # Damping looks at rejected rows too. The weights of proxy points may be negative.
+            offset = xp.where(
+                xp.abs(self.kernel_weights if self.damped else weights) > 0, differences(x, at), 0.0
+            )
             extent = xp.max(xp.abs(offset), axis=-1, keepdims=True)
             offset = offset / xp.where(extent > 0, extent, 1.0)
             centre = _mean(weights, offset)
@@ -145,14 +149,29 @@ class WeightedLeastSquares(NamedTuple):
     def _by_gram_schmidt(self, y: Array | None, robust: Array | None, slopes: bool, leverage: bool) -> Fit:
         xp = namespace(self.kernel_weights)
         basis = self.basis(robust, slopes=slopes)
-        matrices = xp.unstack(basis.at_target @ _by_window(basis.weighted), axis=-2)
+        readout = self._damped_readout(basis)
+        matrices = xp.unstack(readout @ _by_window(basis.weighted), axis=-2)
         fit = Fit(*(matrix if y is None else matrix @ y for matrix in matrices))
         if not leverage:
             return fit
-        at_target = basis.at_target[..., 0, :]
-        return fit._replace(
-            leverage=(dot(at_target, at_target) / xp.sum(self.weights(robust), axis=-1))[..., None]
+        own = dot(readout[..., 0, :], basis.at_target[..., 0, :])
+        return fit._replace(leverage=(own / xp.sum(self.weights(robust), axis=-1))[..., None])
+
+    def _damped_readout(self, basis: Basis) -> Array:
+        """`Basis.at_target`, scaled down at unsupported targets within the rows' box."""
+        if self.damped is None:
+            return basis.at_target
+        xp = namespace(basis.at_target)
+        shares = term_shares(
+            self.kernel_weights,
+            basis.weighted[0, ...],
+            basis.at_rows,
+            basis.at_target[..., 0, :],
+            len(self.x),
         )
+        for at, (low, high) in zip(self.at, self.damped, strict=True):
+            shares = xp.where(((low <= at) & (at <= high))[..., None], shares, 1.0)
+        return basis.at_target * shares[..., None, :]
 
     def _by_normal_equations(
         self, y: Array | None, robust: Array | None, slopes: bool, leverage: bool
@@ -182,7 +201,7 @@ class WeightedLeastSquares(NamedTuple):
         outputs, leverages = [], None
         for target_terms in terms_at(targets, self.degree, unit if slopes else None):
             solution = np.array(gram.solve(target_terms))
-            if leverage and leverages is None:
+            if leverages is None and (leverage or self.damped):
                 leverages = (solution * target_terms).sum(axis=0)[..., None]
             if y is None:
                 output = solution.transpose(1, 2, 0) @ products[: len(terms)].swapaxes(0, 1)
@@ -192,7 +211,10 @@ class WeightedLeastSquares(NamedTuple):
             outputs.append(output)
         # Products for a far row may overflow, and its weight of 0 would then not remove it.
         sound = gram.sound() & np.isfinite(moments[-1])
-        return Fit(outputs[0], outputs[1] if slopes else None, leverages), np.asarray(sound)
+        if self.damped and leverages is not None:
+            sound &= ~may_need_damping(leverages[..., 0], moments[0])
+        fit = Fit(outputs[0], outputs[1] if slopes else None, leverages if leverage else None)
+        return fit, np.asarray(sound)
 
     def _one_window_each(self, group: HostArray, target: HostArray) -> "WeightedLeastSquares":
         """These windows, each as a geometry with one target."""
@@ -204,6 +226,7 @@ class WeightedLeastSquares(NamedTuple):
             tuple(at[index] for at in self.at),
             Windows(*(field[index] for field in self.windows)),
             self.degree,
+            self.damped and tuple((low[group], high[group]) for low, high in self.damped),
         )
 
 

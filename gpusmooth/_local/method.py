@@ -8,7 +8,8 @@ import numpy as np
 from .._backend.arrays import HostArray
 from .kernels import GAUSSIAN_CUT, Kernel
 
-Extrapolation = Literal["polynomial", "constant", "nan"]
+Extrapolation = Literal["auto", "polynomial", "constant", "nan"]
+Noise = Literal["auto", "equal"]
 
 
 def neighbors_in_span(span: Any, rows: Any) -> Any:
@@ -33,6 +34,7 @@ class Method(NamedTuple):
     normalize: bool = False
     extrapolate: Extrapolation = "polynomial"
     interpolate: bool = False
+    noise: Noise = "equal"  # for standard errors and for choosing a width
 
     @property
     def adaptive(self) -> bool:

@@ -46,7 +46,7 @@ def local_regression(geometry: Geometry, neighbors: NeighborSearch, tile: Tile) 
     distances = distance_matrix(x, at)
     windows = neighbors.windows(tile, distances)
     weights = kernel_weights(geometry.method.kernel, distances, windows.as_columns())
-    return WeightedLeastSquares(weights, prior, x, at, windows, geometry.method.degree)
+    return WeightedLeastSquares(weights, prior, x, at, windows, geometry.method.degree, geometry.damped)
 
 
 def distance_matrix(x: Points, at: Points) -> Array:

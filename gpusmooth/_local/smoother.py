@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, HostArray, namespace, positions
-from .geometry import Fit, Fitter, Geometry, Points, Prepare
+from .extrapolate import held_within, hide_outside, hold_columns
+from .geometry import Fit, Fitter, Geometry, Points, Prepare, bounding_box
 from .interpolate import InterpolatedSurface
 from .pipeline import robustness_weights
 from .robust import ARITHMETIC_SHARE, mean_over_rows, median_over_rows, residual_size
@@ -24,6 +25,7 @@ class Block(NamedTuple):
     robust: Array | None = None  # the weights of the last pass, if an earlier run has found them
     offset: Array | None = None  # (g, 1, k): what has been taken off y
     skip_centering: bool = False
+    has_gaps: bool = False  # whether `prior` is 0 in some cells, which are then absent
 
     def remove_offset(self) -> "Block":
         """Subtract from each column its value in [min, max] closest to 0, to limit cancellation."""
@@ -65,10 +67,13 @@ class Smoother:
             block = block.remove_offset()
         robust, doubtful = self.robust_weights(block)
         fit = self.at_targets.fit(block.y, robust, block.prior)
-        values = fit.values
+        values, short = fit.values, None
+        if block.has_gaps and block.prior is not None:
+            values, short = hold_columns(self.geometry, block.prior, values)
         if block.offset is not None:
             values += block.offset
-        return Fit(hide_outside(values, self.outside, self.geometry), doubtful=either(doubtful, fit.doubtful))
+        doubtful = either(doubtful, fit.doubtful, short)
+        return Fit(hide_outside(values, self.outside, self.geometry), doubtful=doubtful)
 
     def robust_weights(self, block: Block) -> tuple[Array | None, Array | None]:
         """The weights for the last pass over a block without its offset, and the doubtful columns."""
@@ -98,25 +103,20 @@ def either(*masks: Array | None) -> Array | None:
 
 def prepared(geometry: Geometry) -> tuple[Geometry, Array | None]:
     """The geometry as engines take it and, if targets were moved into the rows' range, which (g, m, 1)."""
-    outside = None
-    if geometry.method.extrapolate != "polynomial" and geometry.at is not geometry.x:
+    method, outside = geometry.method, None
+    apart = geometry.at is not geometry.x
+    if apart and (box := held_within(geometry)):
         xp = namespace(geometry.x[0])
-        inside = []
-        for predictor, at in enumerate(geometry.at):
-            low, high = geometry.bounds(predictor)
-            inside.append(xp.minimum(xp.maximum(at, low), high))
-            outside = either(outside, (inside[-1] != at)[..., None])
-        geometry = geometry._replace(at=tuple(inside))
-    if geometry.method.predictors > 1:
+        inside = tuple(
+            xp.minimum(xp.maximum(at, low), high) for at, (low, high) in zip(geometry.at, box, strict=True)
+        )
+        outside = either(*((moved != at)[..., None] for moved, at in zip(inside, geometry.at, strict=True)))
+        geometry = geometry._replace(at=inside)
+    if method.predictors > 1:
         geometry = _on_one_scale(geometry)
+    if apart and method.extrapolate == "auto" and method.degree > 0:
+        geometry = geometry._replace(damped=bounding_box(geometry.x))
     return geometry, outside
-
-
-def hide_outside(values: Array, outside: Array | None, geometry: Geometry) -> Array:
-    """NaN at the targets that `prepared` moved, if the method asks for that."""
-    if outside is None or geometry.method.extrapolate != "nan":
-        return values
-    return namespace(values).where(outside, np.nan, values)
 
 
 def _on_one_scale(geometry: Geometry) -> Geometry:

@@ -69,9 +69,10 @@ def test_a_batch_equals_its_features_with_absent_rows_dropped(engine, seed):
     x, y = problems.predictor(rng, 60), rng.normal(size=(60, 8))
     y[rng.random(60) < 0.2, :3] = np.nan
     y[:, 5:][rng.random((60, 3)) < 0.2] = np.nan
-    fit = engine.call(gs.loess, x, y, span=0.5, iterations=1)
+    options = {"span": 0.5, "iterations": 1, "extrapolate": ("polynomial", "constant", "nan")[seed % 3]}
+    fit = engine.call(gs.loess, x, y, **options)
     for f, rows in enumerate(np.isfinite(y).T):
-        close(fit[:, f], gs.loess(x[rows], y[rows, f], at=x, span=0.5, iterations=1))
+        close(fit[:, f], gs.loess(x[rows], y[rows, f], at=x, **options))
 
 
 @pytest.mark.parametrize("rows", [100, 3000])

@@ -107,13 +107,14 @@ def test_interpolation_is_exact_outside_its_box_and_drops_missing_rows(engine):
     y = np.sin(x / 6) + 0.1 * rng.normal(size=x.shape)
     y[rng.random(y.shape) < [0, 0.1, 0.5, 0.9]] = np.nan
     at = np.linspace(-5, 45, 26)
-    fit = engine.call(gs.loess, x, y, at=at, paired=True, surface="interpolate", span=0.5)
+    options = {"span": 0.5, "extrapolate": "polynomial"}
+    fit = engine.call(gs.loess, x, y, at=at, paired=True, surface="interpolate", **options)
     for f, rows in enumerate(np.isfinite(y).T):
         assert_allclose(
-            fit[:, f], gs.loess(x[rows, f], y[rows, f], at=at, surface="interpolate", span=0.5), atol=1e-9
+            fit[:, f], gs.loess(x[rows, f], y[rows, f], at=at, surface="interpolate", **options), atol=1e-9
         )
     outside = (at < -1) | (at > 41)
-    assert_allclose(fit[outside], reference.loess(x, y, at=at[outside], paired=True, span=0.5), atol=1e-9)
+    assert_allclose(fit[outside], reference.loess(x, y, at=at[outside], paired=True, **options), atol=1e-9)
 
 
 @pytest.mark.parametrize(

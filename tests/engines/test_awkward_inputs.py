@@ -107,7 +107,8 @@ def test_thinned_features_use_the_rows_they_have(engine):
     fit = engine.call(gs.loess, K, y)
     close(fit[:, 0], 10)
     close(fit[[5, 7, 9], 1], [10, 14, 18])
-    close(fit[:, 2], 2 * K)
+    close(fit[:, 2], 2 * np.clip(K, 5, 17))
+    close(engine.call(gs.loess, K, y, extrapolate="polynomial")[:, 2], 2 * K)
 
 
 def test_unsorted_x(engine):

@@ -203,14 +203,17 @@ def test_auto_bandwidth_treats_a_gap_as_a_dropped_row(engine, predictors):
     x = rng.lognormal(size=(60, predictors))
     y = np.sin(x[:, :1] * rng.uniform(0, 4, 7)) + rng.normal(0, 0.1, (60, 7))
     y[x[:, 0] > 2, :2] = y[::2, 2] = y[1:, 3] = y[:, 4] = np.nan
-    fit = engine.call(gs.kernel_smooth, x, y, bandwidth="auto")
+    fit = engine.call(gs.kernel_smooth, x, y, bandwidth="auto", extrapolate="polynomial")
     assert np.isnan(fit[:, 4]).all()
     for f in (0, 1, 2, 3, 5):
         rows = ~np.isnan(y[:, f])
-        assert_allclose(fit[:, f], gs.kernel_smooth(x[rows], y[rows, f], bandwidth="auto", at=x), atol=1e-9)
+        alone = gs.kernel_smooth(x[rows], y[rows, f], bandwidth="auto", at=x)
+        assert_allclose(fit[:, f], alone, atol=1e-9)
         if predictors == 1:
             width = gs.select_bandwidth(x, y[:, f]).bandwidth
-            assert_allclose(fit[:, f], gs.kernel_smooth(x, y[:, f], bandwidth=width), atol=1e-9)
+            assert_allclose(
+                fit[:, f], gs.kernel_smooth(x[rows], y[rows, f], at=x, bandwidth=width), atol=1e-9
+            )
 
 
 def test_chosen_bandwidths_can_be_passed_on():

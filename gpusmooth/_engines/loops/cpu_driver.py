@@ -92,7 +92,7 @@ def fit_marked(
                 if allowance < 0:
                     return False
             if value != value:
-                value, extra = fit_target(x, y, w, prior, *window)
+                value, extra = fit_target(x, y, w, prior, *window, False)
         values[i] = value
         if extras.size:
             extras[i] = extra

@@ -100,8 +100,9 @@ def fit_targets(
     if TREE:
         value, extra = fit_on_nodes(xs, y[f], ws, nodes[f], low, high, target, nearest, scale, reach)
     if value != value:
+        priors = prior[min(f, len(prior) - 1)]
         value, extra = fit_target(
-            xs, y[f], ws, prior[min(f, len(prior) - 1)], low, high, target, nearest, scale, reach, rounding
+            xs, y[f], ws, priors, low, high, target, nearest, scale, reach, rounding, False
         )
     values[f][i] = value
     if extras.size:
@@ -120,7 +121,7 @@ def write_entries(
     i = thread - tile * targets.shape[1]
     target = at[targets[tile][i]]
     low, high, nearest, scale, reach, rounding = find_window(x, len(x), q[0], factor[0], target)
-    fit = stable_fit(x, x, w, low, high, target, nearest, scale, reach, rounding)
+    fit = stable_fit(x, x, w, low, high, target, nearest, scale, reach, rounding, False)
     matrix = entries[tile]
     for j in range(len(matrix)):
         row = starts[tile] + j

@@ -3,7 +3,18 @@
 import math
 from typing import Any
 
-from .window import DEGREE, UNSIGNED, WEIGHTED, WINDOW, Vector, band, kernel_weight, locate, solve_direct
+from .window import (
+    DEGREE,
+    FREEDOM,
+    UNSIGNED,
+    WEIGHTED,
+    WINDOW,
+    Vector,
+    band,
+    kernel_weight,
+    locate,
+    solve_direct,
+)
 
 # Returns LANES_LENGTH ones. Unused lanes are computed too, and would be slow if they held subnormal numbers.
 NEW_LANES: Any = None
@@ -112,10 +123,19 @@ def add_squares(
     for j in range(LANES):
         lanes[VALUE + j] = 0.0
         lanes[EXTRA + j] = lane_influence(lanes, j, (lanes[AT + j] - centre) * unit)
+        lanes[M0 + j] = lanes[M1 + j] = 0.0
     for row in range(UNSIGNED(low), UNSIGNED(high)):
         position = x[row]
         t = (position - centre) * unit
-        factor = w[row] * (w[row] * y[row]) if WEIGHTED else y[row]
+        value, factor = y[row], 1.0
+        if WEIGHTED:
+            factor = w[row] if FREEDOM else w[row] * w[row]
         for j in range(LANES):
             share = lane_weight(lanes, j, position) * lane_influence(lanes, j, t)
-            lanes[VALUE + j] += share * share * factor
+            share *= share * factor
+            lanes[VALUE + j] += share * value
+            if FREEDOM:
+                lanes[M0 + j] += share
+                lanes[M1 + j] += share * share
+    for j in range(LANES if FREEDOM else 0):
+        lanes[EXTRA + j] = lanes[M0 + j] * lanes[M0 + j] / lanes[M1 + j]

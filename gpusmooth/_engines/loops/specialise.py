@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
 
+from ..._local.geometry import Geometry
 from ..._local.kernels import KERNELS, Kernel, window_rule
-from ..._local.method import Method
 from ..running_sums import taylor_table
 from . import window
 
@@ -19,12 +19,14 @@ class Variant(NamedTuple):
     weighted: bool = False  # whether the rows have prior or robust weights
     prefix_sums: bool = False
     tree: bool = False  # whether wide windows may be fitted on a Chebyshev tree
-    squared: bool = False  # whether the values are (L∘L)·y instead of L·y. The extra is then the leverage
-    extra: Literal["slope", "leverage", "dropped"] = "slope"
+    squared: bool = False  # whether the values are (L∘L)·y instead of L·y, and the extra is no slope
+    damped: bool = False  # whether unsupported targets are
+    extra: Literal["slope", "leverage", "dropped", "freedom"] = "slope"  # the last as in `fit_variance`
 
     @classmethod
-    def of(cls, method: Method) -> "Variant":
-        return cls(method.kernel, method.degree, method.adaptive)
+    def of(cls, geometry: Geometry) -> "Variant":
+        method = geometry.method
+        return cls(method.kernel, method.degree, method.adaptive, damped=geometry.damped is not None)
 
 
 def specialise(
@@ -43,9 +45,11 @@ def specialise(
         "WEIGHTED": variant.weighted,
         "PREFIX_SUMS": variant.prefix_sums,
         "TREE": variant.tree,
+        "DAMPED": variant.damped,
         "SQUARED": variant.squared,
         "LEVERAGE": variant.extra == "leverage",
         "DROPPED": variant.extra == "dropped",
+        "FREEDOM": variant.extra == "freedom",
         # The Gaussian calls no profile, but the compilers want one.
         "PROFILE": jit((kernel if kernel.compact else KERNELS["uniform"]).profile(library)),
         "WINDOW": jit(window_rule(kernel, variant.adaptive, jit(window.choose), library.hypot)),

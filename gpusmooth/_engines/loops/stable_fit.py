@@ -2,9 +2,12 @@
 
 import math
 
+from ..._local.damping import SUPPORTED, may_need_damping
 from ..._local.lstsq import IDENTIFIED_SHARE, SPREAD_SHARE
 from .window import (
+    DAMPED,
     DEGREE,
+    FREEDOM,
     SQUARED,
     UNSIGNED,
     WEIGHTED,
@@ -16,14 +19,34 @@ from .window import (
 )
 
 
+def damping_limit(
+    x: Vector, w: Vector, low: int, high: int, at: float, nearest: float, scale: float, reach: float,
+    origin: float, unit: float, mean: float, rest: float, square: float, lean: float, total: float,
+    linear: float, quadratic: float,
+) -> float:  # fmt: skip
+    """That of `_local.damping.term_shares`, for the terms that `stable_fit` has found."""
+    farthest = 0.0
+    squares = 0.0
+    for row in range(UNSIGNED(low), UNSIGNED(high)):
+        weight = kernel_weight(abs(x[row] - at), nearest, scale, reach)
+        v = centred((x[row] - origin) * unit, mean, rest)
+        p = v * v - square - lean * v
+        farthest = max(farthest, weight * total * (linear * v * v + quadratic * p * p))
+        if WEIGHTED:
+            weight *= w[row]
+        squares += (weight / total) * (weight / total)
+    return max(max(farthest / kernel_weight(nearest, nearest, scale, reach), 1.0 / squares), SUPPORTED)
+
+
 def stable_fit(
     x: Vector, y: Vector, w: Vector, low: int, high: int, at: float, nearest: float, scale: float,
-    reach: float, rounding: float,
+    reach: float, rounding: float, on_proxies: bool,
 ) -> tuple[float, ...]:  # fmt: skip
     """Orthogonalise the terms over the rows and drop the unidentified, as `_local.lstsq` does.
 
     Each sweep sums what the previous one left over. Return the value, the extra and the arguments
-    of `influence`. An empty window gives NaN. The terms are 1, v = t − mean and p = v² − square − lean·v.
+    of `influence`. An empty window gives NaN, and so does one `on_proxies` that may need damping.
+    The terms are 1, v = t − mean and p = v² − square − lean·v.
     """
     origin = x[UNSIGNED(low)]
     extent = x[UNSIGNED(high - 1)] - origin
@@ -93,6 +116,18 @@ def stable_fit(
                     lean += sum_pv / sum_vv
     v = centred((at - origin) * unit, mean, rest)
     p = v * v - square - lean * v
+    if DAMPED and may_need_damping(1.0 / total + linear * v * v + quadratic * p * p, total):
+        if on_proxies:
+            level = math.nan
+        elif x[0] <= at and at <= x[len(x) - 1]:
+            limit = damping_limit(
+                x, w, low, high, at, nearest, scale, reach,
+                origin, unit, mean, rest, square, lean, total, linear, quadratic,
+            )  # fmt: skip
+            linear_share = limit / max(total * linear * v * v, limit)
+            quadratic_share = limit / max(total * (linear * v * v + quadratic * p * p), limit)
+            slope, linear = slope * linear_share, linear * linear_share
+            curve, quadratic = curve * quadratic_share, quadratic * quadratic_share
     value = level + slope * v + curve * p
     extra = extra_output(
         (slope + curve * (2.0 * v - lean)) * unit,
@@ -115,20 +150,28 @@ def squared_product_at(
     x: Vector, y: Vector, w: Vector, prior: Vector, low: int, high: int, at: float, nearest: float,
     scale: float, reach: float, rounding: float,
 ) -> tuple[float, float]:  # fmt: skip
-    """Σ l²·y over this target's row l of the smoother matrix, and its leverage."""
+    """One target's `SmootherMatrix.squared_matmul` and leverage, or with FREEDOM its `fit_variance`."""
     weights = w
-    fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding)
+    fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding, False)
     if fit[0] != fit[0]:
         weights = prior
-        fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding)
+        fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding, False)
     _, _, origin, unit, mean, rest, square, lean, constant, linear, quadratic = fit
     total = 0.0
+    shares = 0.0
+    squares = 0.0
     for row in range(UNSIGNED(low), UNSIGNED(high)):
         share = influence(x[row], origin, unit, mean, rest, square, lean, constant, linear, quadratic)
         share *= kernel_weight(abs(x[row] - at), nearest, scale, reach)
         if WEIGHTED:
-            share *= weights[row]
-        total += share * share * y[row]
+            share = (share * weights[row]) * (share if FREEDOM else share * weights[row])
+        else:
+            share *= share
+        total += share * y[row]
+        shares += share
+        squares += share * share
+    if FREEDOM:
+        return total, shares * shares / squares
     return total, influence(at, origin, unit, mean, rest, square, lean, constant, linear, quadratic)
 
 
@@ -139,7 +182,7 @@ def centred(t: float, mean: float, rest: float) -> float:
 
 def fit_target(
     x: Vector, y: Vector, w: Vector, prior: Vector, low: int, high: int, at: float, nearest: float,
-    scale: float, reach: float, rounding: float,
+    scale: float, reach: float, rounding: float, on_proxies: bool,
 ) -> tuple[float, float]:  # fmt: skip
     """The value and extra of one whole fit. `w` is `prior` times the robust weights."""
     if SQUARED:
@@ -151,7 +194,7 @@ def fit_target(
     if value != value:
         # A window that the robust weights empty is fitted without them.
         weights = w if m0 > 0.0 else prior
-        fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding)
+        fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding, on_proxies)
         value, extra = fit[0], fit[1]
     return value, extra
 

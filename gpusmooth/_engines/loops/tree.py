@@ -80,8 +80,8 @@ def fit_on_proxies(
     x: Vector, y: Vector, w: Vector, nodes: Vector, room: Vector, low: int, high: int, at: float,
     nearest: float, scale: float, reach: float, rounding: float,
 ) -> tuple[float, float]:  # fmt: skip
-    """The value and extra of one fit; NaN if `room` overflows or the window has no weight."""
+    """The value and extra of one fit; NaN if `room` overflows or the window needs its rows."""
     used = gather_proxies(x, y, w, nodes, room, low, high, at, nearest, scale, reach)
     if used == 0:
         return math.nan, math.nan
-    return fit_target(room[0], room[1], room[2], room[2], 0, used, 0.0, nearest, scale, reach, rounding)
+    return fit_target(room[0], room[1], room[2], room[2], 0, used, 0.0, nearest, scale, reach, rounding, True)

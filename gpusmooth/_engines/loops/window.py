@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ..._backend.arrays import HostArray
+from ..._local.damping import may_need_damping
 from ..._local.kernels import gaussian_exponent
 from ..._local.ldl import least_pivot
 
@@ -21,8 +22,10 @@ GAUSSIAN: bool = False
 WEIGHTED: bool = False
 SQUARED: bool = False
 TREE: bool = False
+DAMPED: bool = False
 LEVERAGE: bool = False  # which extra there is, if not the slope
 DROPPED: bool = False
+FREEDOM: bool = False
 PROFILE: Any = None  # the kernel's formula
 WINDOW: Any = None  # `_local.kernels.window_rule`
 UNSIGNED: Callable[[Any], int] = int  # for an index, as a loop that allows negative ones is not vectorised
@@ -88,7 +91,7 @@ def solve(
 ) -> tuple[float, float, float, float]:  # fmt: skip
     """`_local.ldl` written out for three terms: the value and extra at t = x·unit, and the pivots after m0.
 
-    mₖ = Σ w·tᵏ and rₖ = Σ w·tᵏ·y.
+    mₖ = Σ w·tᵏ and rₖ = Σ w·tᵏ·y. The value is NaN if it may need damping, which takes the rows.
     """
     inverse = 1.0 / m0
     value = r0 * inverse
@@ -113,6 +116,8 @@ def solve(
             value += curve * p
             leverage += p * p / pivot2
             slope += curve * (2.0 * t - lean)
+    if DAMPED:
+        value = math.nan if may_need_damping(leverage, m0) else value
     return value, extra_output(slope * unit, leverage, 0.0), pivot1, pivot2
 
 

@@ -1,0 +1,115 @@
+"""The noise's serial correlation, estimated before a window is chosen.
+
+Each candidate's own residuals would not do, since narrow windows absorb it. And a pilot fit's residuals also
+hold the signal that it cannot follow, so what they show is checked on finer scales.
+"""
+
+from functools import reduce
+from operator import add, and_, mul
+
+import numpy as np
+
+from .._backend.arrays import Array, namespace, to_device_of
+from .._execute.task import MatrixOf
+from .._local.geometry import Geometry
+from .._local.kernels import KERNELS
+from .._local.method import Method, neighbors_in_span
+from .serial import LagOne, chance_correlation, sum_of_products
+from .statistics import row_count
+
+# Fewer rows cannot tell correlation from signal.
+LEAST_ROWS = 30
+# The pilots are local quadratics of these spans, with at least these many rows.
+PILOTS = ((0.15, 30), (0.04, 20))
+# Such a fit absorbs the noise of this many rows in each window.
+ABSORBED_ROWS = 3.2
+# Of differences, whose order this is, a polynomial of lower degree leaves nothing.
+ORDER = 3
+# The standard error of the log of their ratio at lags 2 and 1, times √rows.
+RATIO_ERROR = 2.5
+
+
+class PilotCorrelation:
+    """For a geometry with one predictor, whose targets are its rows."""
+
+    def __init__(self, geometry: Geometry, matrix_of: MatrixOf) -> None:
+        self._weights, self._rows = geometry.weights, row_count(geometry)[:, None, None]
+        self._lag_one, self._bound = LagOne(geometry), DifferenceBound(geometry)
+        self._pilots = []
+        for span, fewest in PILOTS:
+            wanted = np.maximum(neighbors_in_span(span, geometry.counts), fewest)
+            neighbors = np.minimum(wanted.astype(np.int64), geometry.counts)
+            pilot = geometry._replace(
+                method=Method(KERNELS["tricube"], degree=2, predictors=1),
+                widths=np.ones(len(wanted)),
+                neighbors=neighbors,
+            )
+            absorbed = to_device_of(ABSORBED_ROWS / neighbors[:, None, None], geometry.x[0])
+            self._pilots.append((matrix_of(pilot), absorbed))
+
+    def __call__(self, y: Array) -> Array:
+        """The (g, 1, k) correlation, or 0 where it does not show."""
+        xp, found = namespace(y), []
+        for matrix, absorbed in self._pilots:
+            residuals = y - matrix.fit(y).values
+            if self._weights is not None:
+                residuals *= xp.sqrt(self._weights)[..., None]
+            found.append(self._lag_one(residuals, sum_of_products(residuals, residuals), absorbed))
+        (wide, narrow), chance = found, chance_correlation(self._rows)
+        shown = (wide > chance) & (self._rows >= LEAST_ROWS)
+        return xp.where(shown, xp.minimum(xp.minimum(wide, narrow + chance), self._bound(y)), 0.0)
+
+
+class DifferenceBound:
+    """The most correlation that the data's finest differences bear out.
+
+    A signal that a pilot fit cannot follow makes its residuals look correlated. But it hardly enters
+    high-order differences, whose variance at lag 2 is that at lag 1 for independent noise, and up to twice
+    that for AR(1). These are divided differences (Gasser, Sroka and Jennen-Steinmetz 1986, Biometrika
+    73:625), so x need not be evenly spaced. Those with tied rows or padding are left out.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._stencils = [self._stencil(geometry, lag) for lag in (1, 2)]
+        self._rows = row_count(geometry)[:, None, None]
+
+    @staticmethod
+    def _stencil(geometry: Geometry, lag: int) -> tuple[list[tuple[slice, Array]], Array]:
+        """The rows and (g, n, 1) factors of each term, and how many differences there are."""
+        xp, x = namespace(geometry.x[0]), geometry.x[0]
+        parts = [slice(lag * i, x.shape[1] - lag * (ORDER - i)) for i in range(ORDER + 1)]
+        tied = x[:, 1:] == x[:, :-1]
+        edge = xp.zeros_like(tied[:, :1])
+        if geometry.present is not None:
+            tied = tied & geometry.present[:, 1:]
+        single = ~(xp.concat([edge, tied], axis=1) | xp.concat([tied, edge], axis=1))
+        single = single if geometry.present is None else single & geometry.present
+        usable = reduce(and_, (single[:, part] for part in parts))
+        unit = 1.0 / (x[:, parts[-1]] - x[:, parts[0]])
+        factors = [
+            1.0 / reduce(mul, ((x[:, own] - x[:, other]) * unit for other in parts if other is not own))
+            for own in parts
+        ]
+        variances = (
+            factor * factor if geometry.weights is None else factor * factor / geometry.weights[:, part]
+            for factor, part in zip(factors, parts, strict=True)
+        )
+        size = xp.sqrt(reduce(add, variances))
+        usable = usable & xp.isfinite(size)
+        terms = [
+            (part, xp.where(usable, factor / size, 0.0)[..., None])
+            for factor, part in zip(factors, parts, strict=True)
+        ]
+        return terms, xp.sum(xp.astype(usable, xp.float64), axis=1)[:, None, None]
+
+    def __call__(self, y: Array) -> Array:
+        """(g, 1, k), and 0 where too few rows are free of ties to tell."""
+        xp, variances = namespace(y), []
+        for terms, count in self._stencils:
+            differences = reduce(add, (factor * y[:, part, :] for part, factor in terms))
+            variances.append(sum_of_products(differences, differences) / count)
+        ratio = variances[1] / variances[0]
+        error = xp.exp(RATIO_ERROR / xp.sqrt(count))
+        # The ratio for AR(1) is close to 2 − (1 − φ)^1.7. Far above 2, the differences hold signal alone.
+        bound = 1.0 - xp.clip(2.0 - ratio * error, 0.0, 1.0) ** (1 / 1.7)
+        return xp.where((ratio < 2.0 * error**3) & (4 * count > self._rows), bound, 0.0)

@@ -1,0 +1,90 @@
+"""Serial correlation of the noise along one predictor, modelled as AR(1) from each present row to the next.
+
+Smoothing and correlated errors are reviewed by Opsomer, Wang and Yang 2001, Stat Sci 16:134.
+"""
+
+import math
+
+from .._backend.arrays import Array, dot, gather, namespace, searchsorted, to_host
+from .._local.geometry import Geometry
+from .statistics import row_count
+
+MOST_CORRELATION = 0.95
+# A fit is not taken to have absorbed more than this share of the noise's variance.
+MOST_ABSORBED = 0.8
+# Of the fixed-point iteration that allows for it.
+STEPS = 4
+
+
+def chance_correlation(rows: Array) -> Array:
+    """Two standard errors of the estimate. Up to this, residuals do not show a correlation."""
+    return 2.0 / namespace(rows).sqrt(rows)
+
+
+def inflation(correlation: Array, window: Array) -> Array:
+    """The sum of a row's correlations with the `window` rows around it, itself included.
+
+    An average over those rows has about that many times the variance that independence would give it.
+    """
+    side = 0.5 * namespace(correlation).maximum(window - 1.0, 0.0)
+    return 1.0 + 2.0 * correlation * (1.0 - correlation**side) / (1.0 - correlation)
+
+
+def absorbed_share(correlation: Array, if_independent: Array) -> Array:
+    """How much of the noise's variance goes into a fit, and so is missing from its residuals."""
+    share = if_independent * inflation(correlation, 1.0 / if_independent)
+    return namespace(share).minimum(share, namespace(share).maximum(if_independent, MOST_ABSORBED))
+
+
+def sum_of_products(left: Array, right: Array) -> Array:
+    """(g, 1, k), from (g, n, k) arrays."""
+    if left.shape[2] == 1:
+        return dot(left[..., 0], right[..., 0])[:, None, None]
+    return namespace(left).sum(left * right, axis=1, keepdims=True)
+
+
+class LagOne:
+    """Estimates the correlation from a fit's residuals."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        xp, x = namespace(geometry.x[0]), geometry.x[0]
+        self._geometry = geometry
+        self._rows = row_count(geometry)[:, None, None]
+        self._ties: tuple[Array, Array] | None = None
+        tied = x[:, 1:] == x[:, :-1]
+        if len(geometry.x) == 1 and to_host(
+            xp.any(tied if geometry.present is None else tied & geometry.present[:, 1:])
+        ):
+            ends = xp.minimum(searchsorted(x, x, "right"), geometry.column(geometry.counts))
+            self._ties = searchsorted(x, x), ends
+
+    def __call__(self, residuals: Array, squares: Array, absorbed: Array) -> Array:
+        """The (g, 1, k) correlation, or 0 if it is negative or there are several predictors.
+
+        The `residuals` are those of rows of weight 1, and 0 on padding; `squares` is their sum of squares.
+        The fit would have `absorbed` that share of independent noise.
+        """
+        xp = namespace(residuals)
+        correlation = xp.zeros_like(squares)
+        if len(self._geometry.x) > 1:
+            return correlation
+        seen = self._products(residuals) / xp.where(squares > 0, squares, math.inf)
+        seen = xp.where(squares > 0, seen, -1.0)
+        # What the fit absorbs is missing from the products as from the squares, and depends on the answer.
+        for _ in range(STEPS):
+            share = absorbed_share(correlation, absorbed)
+            correlation = xp.clip(share + (1.0 - share) * seen, 0.0, MOST_CORRELATION)
+        return correlation
+
+    def _products(self, residuals: Array) -> Array:
+        """Of each row with the next. Rows of equal x have no order, so it is the mean over all orders."""
+        if self._ties is None:
+            return sum_of_products(residuals[:, 1:, :], residuals[:, :-1, :])
+        xp, (starts, ends) = namespace(residuals), self._ties
+        running = xp.cumulative_sum(residuals, axis=1, include_initial=True)
+        unit = 1.0 / xp.astype(ends - starts, xp.float64)[..., None]
+        means = (gather(running, ends) - gather(running, starts)) * unit
+        if self._geometry.present is not None:
+            means = xp.where(self._geometry.present[..., None], means, 0.0)
+        spread = residuals - means
+        return sum_of_products(means[:, 1:, :], means[:, :-1, :]) - sum_of_products(spread * unit, spread)
