@@ -43,4 +43,7 @@ def __getattr__(name: str) -> ModuleType:
     """These need an extra of the same name, and so are imported on first use."""
     if name not in ("plot", "sklearn"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(f".{name}", __name__)
+    from ._data.extras import needs_extra
+
+    with needs_extra(name):
+        return import_module(f".{name}", __name__)

@@ -1,11 +1,9 @@
 """`loess` and `kernel_smooth` as scikit-learn regressors, for pipelines and model selection."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from ._api.hints import ArrayLike, Auto, Container, Degree, Spans, Surface, Widths
 from ._api.methods import DEFAULT_SPAN, is_auto
@@ -14,6 +12,7 @@ from ._api.smoothers import kernel_smooth, loess
 from ._api.widths import sigma_to_fwhm
 from ._backend.arrays import HostArray
 from ._data.arrays import as_array, as_floats, loaded
+from ._data.extras import needs_extra
 from ._data.kinds import is_labelled, is_sparse
 from ._data.labels import labels_of, unlabelled
 from ._data.options import one_of, whole_number
@@ -21,6 +20,12 @@ from ._data.presence import is_present
 from ._data.table import Table
 from ._local.kernels import KERNELS, KernelName
 from ._local.method import Extrapolation, Method
+
+with needs_extra("sklearn"):
+    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.exceptions import UndefinedMetricWarning
+    from sklearn.metrics import r2_score
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 __all__ = ["KernelRegressor", "LoessRegressor"]
 
@@ -82,7 +87,7 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         return self._smooth(self._predictors(X, reset=False))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return R², averaged over the outputs, on the cells of `y` that are present.
+        """Return R², averaged over the outputs, on the cells where `X` and `y` are present.
 
         Parameters
         ----------
@@ -93,7 +98,8 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         Returns
         -------
         float
-            A cell that has no prediction scores as if the output's mean had been predicted.
+            NaN, with a warning, if one of those cells has no prediction, as when its window is empty.
+            Leaving such cells out would favour a model for predicting less.
         """
         labels = labels_of(y, 0, X, x_name="X")
         weights = labels.samples(sample_weight, "sample_weight")
@@ -103,10 +109,20 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         )
         if truth.shape != fit.shape:
             raise ValueError(f"y must have shape {fit.shape}, as the prediction does; got {truth.shape}")
-        present = np.isfinite(truth)
+        table = Table(self._predictors(X, reset=False), truth, None, weights, False, 0)
+        rows = np.all(is_present(table.ruler(table.x.array)), axis=1)
+        if table.weights is not None:
+            weights = np.asarray(as_floats(table.weights.array))
+            rows &= np.asarray(is_present(weights=weights))
+            weights = np.where(rows, weights, 0.0)
+        present = np.isfinite(truth) & rows[:, None]
+        if missed := np.count_nonzero(present & ~np.isfinite(fit)):
+            message = f"R² is undefined, as {missed} of {present.sum()} cells have no prediction"
+            warnings.warn(message, UndefinedMetricWarning, stacklevel=2)
+            return float("nan")
         # A cell at the mean adds to neither sum of squares. R² needs two cells that are present.
         mean = np.ma.filled(np.ma.average(np.ma.MaskedArray(truth, ~present), axis=0, weights=weights), 0)
-        truth, fit = np.where(present, truth, mean), np.where(present & np.isfinite(fit), fit, mean)
+        truth, fit = np.where(present, truth, mean), np.where(present, fit, mean)
         scored = present.sum(axis=0) > 1
         return float(r2_score(truth[:, scored], fit[:, scored], sample_weight=weights))
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
@@ -99,10 +100,15 @@ def test_the_score_leaves_gaps_out():
     assert model.score(X, GAPPED, WEIGHTS) == pytest.approx(np.mean(scores))
 
 
-def test_empty_windows_earn_no_score():
-    assert KernelRegressor(1e-9, kernel="tricube").fit(X[:100], Y[:100]).score(
-        X[100:], Y[100:]
-    ) == pytest.approx(0)
+def test_a_missing_prediction_leaves_the_score_undefined():
+    model = KernelRegressor(0.05, kernel="tricube").fit(X, Y)
+    far = np.r_[X[:-1], [[5.0]]]
+    with pytest.warns(UndefinedMetricWarning, match="3 of 600 cells have no prediction"):
+        assert np.isnan(model.score(far, Y))
+    # Unless its row is absent anyway.
+    expected = r2_score(Y[:-1], model.predict(X[:-1]))
+    assert model.score(far, Y, np.arange(200) < 199) == pytest.approx(expected)
+    assert model.score(np.r_[X[:-1], [[np.nan]]], Y) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("y", [Y, GAPPED], ids=["complete", "gaps"])
