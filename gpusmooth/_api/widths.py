@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._backend.cuda import own_card
+from .._data.arrays import as_array
 from .._local.kernels import FWHM_PER_SIGMA
 from .hints import Container, Widths
 
@@ -54,8 +55,8 @@ def fwhm_to_sigma(fwhm: Widths) -> Container:
 
 
 def _scalable(width: Any) -> Any:
-    if isinstance(width, list | tuple):
-        width = np.asarray(width)
+    if isinstance(width, list | tuple | str):
+        width = as_array(width, "the width", dates=True)
     if hasattr(width, "as_unit") and width.unit != "ns":  # pandas' Timedelta
         return width.as_unit("us")
     if getattr(getattr(width, "dtype", None), "kind", "") == "m":

@@ -12,45 +12,86 @@ import numpy as np
 
 from .._backend.arrays import Array, Strided, namespace, to_device_of
 from .._backend.cuda import card_of, own_card
-from .kinds import is_dask, is_dask_frame, is_sparse
+from .kinds import is_dask, is_dask_frame, is_dataset, is_labelled, is_lazy_polars, is_sparse
+from .text import how_to_convert, is_number, is_text, read_times
+from .wrappers import refuse_units, unwrapped
+
+TIMES = (datetime.date, datetime.timedelta)
 
 
 def as_array(value: Any, name: str, dates: bool = False, bulk: bool = False) -> Any:
-    """An array of real numbers or, if allowed, of dates. Masked arrays keep their mask.
+    """An array of real numbers or, if allowed, of dates. Masks are kept, and units or gradients refused.
 
     Sparse and Dask arrays are loaded, unless they are `bulk` data that the caller reads in blocks.
     """
-    if not isinstance(value, np.ndarray):
+    if type(value) is not np.ndarray:
         if is_dask(value) or is_sparse(value):
             if bulk and (is_dask(value) or value.ndim > 1):
                 return _checked_bulk(value, name, dates)
             return as_array(loaded(value), name, dates)
-        if is_dask_frame(value):
-            raise TypeError(f"{name} is a Dask table; pass its to_dask_array(lengths=True), or compute it")
-        if hasattr(value, "obs") and hasattr(value, "X"):
-            raise TypeError(f"{name} is an AnnData object; pass its X, or one of its layers")
-        if compat.is_array_api_obj(value) and not isinstance(value, np.generic):
-            if not namespace(value).isdtype(value.dtype, ("bool", "integral", "real floating")):
-                raise TypeError(f"{name} must hold real numbers; got dtype {value.dtype}")
-            return value.detach() if compat.is_torch_array(value) else value
+        refuse_collections(value, name)
         try:
-            value = np.ma.asarray(value) if _holds_masks(value) else np.asarray(value)
+            value = unwrapped(value, name)
+            if not isinstance(value, np.ndarray | np.generic) and compat.is_array_api_obj(value):
+                if not namespace(value).isdtype(value.dtype, ("bool", "integral", "real floating")):
+                    raise TypeError(f"{name} must hold real numbers; got dtype {value.dtype}")
+                return value
+            # A file's variable may only show its mask once it is read.
+            value = np.asanyarray(value)
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array: {error}") from None
-    elif type(value) is not np.ndarray and not np.ma.isMaskedArray(value):
-        value = np.asarray(value)
-    if value.dtype.kind == "O" and (value.ndim or isinstance(value.item(), datetime.date)):
-        value = _from_objects(value, name, exact=dates)
+        if not np.ma.isMaskedArray(value):
+            value = np.asarray(unwrapped(value, name))
+    if value.dtype.kind in "OUT":
+        if dates and is_text(value):
+            value = read_times(value, name)
+        if value.dtype.kind == "O" and (value.ndim or isinstance(value.item(), TIMES)):
+            value = _from_objects(value, name, exact=dates)
     return _check_dtype(value, name, dates)
 
 
+def refuse_collections(value: Any, name: str) -> None:
+    """Say how to get an array out of the containers that are not one."""
+    if is_dask_frame(value):
+        raise TypeError(f"{name} is a Dask table; pass its to_dask_array(lengths=True), or compute it")
+    if is_lazy_polars(value):
+        raise TypeError(f"{name} is a LazyFrame; pass its collect()")
+    if is_dataset(value):
+        raise TypeError(f"{name} is a Dataset; pass one of its variables, {list(value.data_vars)}")
+    if hasattr(value, "obs") and hasattr(value, "X") and not is_labelled(value):
+        raise TypeError(f"{name} is an AnnData object; pass its X, or one of its layers")
+
+
 def _check_dtype(value: Strided, name: str, dates: bool) -> Strided:
-    if value.dtype.kind not in ("biufmM" if dates else "biuf"):
-        odd = next((item for item in value.flat if not isinstance(item, Real)), None)
-        example = "" if odd is None else f", such as {odd!r:.60}"
-        wanted = "real numbers or dates" if dates else "real numbers"
-        raise TypeError(f"{name} must hold {wanted}; got dtype {value.dtype}{example}")
-    return value
+    if value.dtype.kind in ("biufmM" if dates else "biuf"):
+        return value
+    others = [item for item in value.flat if item is not None and not isinstance(item, Real)]
+    # Of text, the best example is one that is no number.
+    odd = next((item for item in others if not (isinstance(item, str) and is_number(item))), None)
+    if odd is None and others:
+        odd = others[0]
+    example = ""
+    if isinstance(odd, str):
+        example = f", such as {str(odd)!r:.60}{how_to_convert(odd, dates)}"
+    elif odd is not None:
+        refuse_units(odd, name)
+        example = f", such as {odd!r:.60}"
+    wanted = "real numbers or dates" if dates else "real numbers"
+    raise TypeError(f"{name} must hold {wanted}; got dtype {value.dtype}{example}")
+
+
+def stack_columns(labelled: list[tuple[Any, Any]], name: str, predictors: bool) -> Any:
+    """One array from a data frame's (label, values) pairs. Errors name the column."""
+    columns = [as_array(values, f"column {label!r} of {name}", predictors) for label, values in labelled]
+    kinds = [column.dtype.kind for column in columns]
+    if len(set(kinds)) == 1:
+        return (np.ma if any(map(np.ma.isMaskedArray, columns)) else np).stack(columns).T
+    if timed := [label for (label, _), kind in zip(labelled, kinds, strict=True) if kind in "mM"]:
+        raise TypeError(
+            f"column {timed[0]!r} of {name} holds times, unlike the others; "
+            "convert it to numbers, such as days since the start"
+        )
+    return np.stack([as_floats(column) for column in columns]).T
 
 
 def _checked_bulk(array: Any, name: str, dates: bool) -> Any:
@@ -58,6 +99,7 @@ def _checked_bulk(array: Any, name: str, dates: bool) -> Any:
     if any(map(math.isnan, array.shape)):
         raise ValueError(f"{name} has chunks of unknown size; call its compute_chunk_sizes() first")
     if is_dask(array):
+        refuse_units(array._meta, name)
         _check_card(array)
     if is_sparse(array) and array.ndim > 2:
         raise ValueError(f"a sparse {name} must have one or two dimensions; got shape {array.shape}")
@@ -89,11 +131,6 @@ def _check_card(chunked: Any) -> None:
         )
 
 
-def _holds_masks(value: Any) -> bool:
-    """NumPy would drop the masks of a list of masked arrays."""
-    return isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value))
-
-
 def _from_objects(objects: Strided, name: str, exact: bool) -> Strided:
     """Python dates and numbers, with None for a gap. Anything else is left for the caller to refuse."""
     if (pandas := sys.modules.get("pandas")) is not None:
@@ -119,6 +156,8 @@ def _from_objects(objects: Strided, name: str, exact: bool) -> Strided:
         return np.array(since, "timedelta64[us]").reshape(objects.shape)
     if not all(isinstance(item, datetime.date) for item in items):
         return objects
+    if len({getattr(item, "tzinfo", None) is None for item in items}) > 1:
+        raise TypeError(f"only some dates in {name} have a time zone; give one to all, or to none")
     in_utc = [
         item.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(item, "tzinfo", None) else item
         for item in objects.flat

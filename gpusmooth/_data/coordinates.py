@@ -8,7 +8,6 @@ import numpy as np
 from .._backend.arrays import Array, HostArray, namespace, to_host
 from .._backend.cuda import own_card
 from .arrays import as_array, as_floats
-from .kinds import is_pandas
 
 
 def _time_kind(array: Any) -> str:
@@ -21,22 +20,13 @@ def _is_wide_integer(array: Array) -> bool:
     return bool(xp.isdtype(array.dtype, "integral") and xp.iinfo(array.dtype).bits == 64)
 
 
-def has_zone(times: Any) -> bool:
-    """Whether these are dates in a time zone, as the user passed them."""
-    times = times.iloc[:, 0] if is_pandas(times) and times.ndim == 2 else times
-    dtype = getattr(times, "dtype", np.dtype(object))
-    dtype = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
-    if dtype == np.dtype(object):
-        return any(getattr(item, "tzinfo", None) for item in np.asarray(times).flat)
-    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None) is not None
-
-
 def is_duration(width: Any) -> bool:
-    return isinstance(width, datetime.timedelta | np.timedelta64)
+    """Text can only be a duration, as can one of pandas' offsets."""
+    return isinstance(width, datetime.timedelta | np.timedelta64 | str) or _is_offset(width)
 
 
-def _is_frequency(width: Any) -> bool:
-    return isinstance(width, str) or (hasattr(width, "freqstr") and np.ndim(width) == 0)
+def _is_offset(width: Any) -> bool:
+    return hasattr(width, "freqstr") and np.ndim(width) == 0
 
 
 class Ruler:
@@ -112,12 +102,13 @@ class Ruler:
         """A width in the ruler's unit."""
         if isinstance(width, datetime.timedelta):
             width = width.to_timedelta64() if hasattr(width, "to_timedelta64") else np.timedelta64(width)
-        # Text such as "3D" and pandas' offsets deserve the last error here, which says what would do.
-        array = np.zeros(()) if self.timed and _is_frequency(width) else as_array(width, name, dates=True)
+        elif _is_offset(width):
+            width = f"{width.n}{width.name}"
+        array = as_array(width, name, dates=True)
         if self._unit is None and _time_kind(array) == "numbers":
             return array
         if self._unit is None or _time_kind(array) != "time deltas":
-            wanted = "a number" if self._unit is None else "a time delta, like numpy.timedelta64(3, 'D')"
+            wanted = "a number" if self._unit is None else "a time delta, like '3D' or '90min'"
             raise TypeError(f"{self._name} holds {self._kind}, so {name} must be {wanted}; got {width!r}")
         unit, count = np.datetime_data(self._unit)
         try:

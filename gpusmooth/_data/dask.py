@@ -115,7 +115,17 @@ def over_features(smooth: Callable[..., Array], table: Table, widths: HostArray 
     )
 
 
-def with_halos(smooth: Callable[[Array], Array], y: Any, radii: dict[int, int], wrap: bool) -> Any:
+def cell_by_cell(function: Callable[[Array, Array], Array], y: Any, other: Any) -> Any:
+    """Plan ``function(y, other)`` on chunks. `other` has y's dimensions, and broadcasts against it."""
+    chunks = [own if size != 1 else (1,) for own, size in zip(y.chunks, other.shape, strict=True)]
+    if is_dask(other):
+        other = _rechunked(other, tuple(chunks))
+    else:
+        other = da.from_array(other, tuple(chunks), name=False, asarray=False)
+    return da.map_blocks(function, y, other, chunks=y.chunks, meta=_meta(y))
+
+
+def with_halos(smooth: Callable[[Array], Array], y: Any, radii: dict[int, int], wrapped: list[int]) -> Any:
     """Plan a filter on chunks that each borrow `radii` cells from their neighbours."""
     # Where a halo would cover most of an axis, the edge rule needs all of it anyway.
     whole = [axis for axis, radius in radii.items() if 2 * radius >= y.shape[axis] - 1]
@@ -130,6 +140,6 @@ def with_halos(smooth: Callable[[Array], Array], y: Any, radii: dict[int, int], 
         partial(gpusmooth_chunk, settings.get(), y.npartitions, smooth),
         y,
         depth=depth,
-        boundary="periodic" if wrap else "none",
+        boundary={axis: "periodic" if axis in wrapped else "none" for axis in range(y.ndim)},
         meta=_meta(y),
     )

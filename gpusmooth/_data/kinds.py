@@ -5,7 +5,10 @@ from typing import Any
 
 CLASSES: dict[str, dict[str, tuple[str, ...]]] = {
     "pandas": {"pandas": ("Series", "DataFrame", "Index"), "pandas.api.extensions": ("ExtensionArray",)},
+    "polars": {"polars": ("Series", "DataFrame")},
+    "lazy polars": {"polars": ("LazyFrame",)},
     "xarray": {"xarray": ("DataArray",)},
+    "dataset": {"xarray": ("Dataset",)},
     "dask": {"dask.array": ("Array",)},
     "dask frame": {"dask.dataframe": ("Series", "DataFrame")},
     "sparse": dict.fromkeys(("scipy.sparse", "cupyx.scipy.sparse"), ("spmatrix", "sparray")),
@@ -29,7 +32,7 @@ _KINDS = _Kinds()
 
 
 def is_labelled(value: Any) -> bool:
-    return _KINDS[type(value)] in ("pandas", "xarray")
+    return _KINDS[type(value)] in ("pandas", "polars", "xarray")
 
 
 def is_pandas(value: Any) -> bool:
@@ -39,6 +42,18 @@ def is_pandas(value: Any) -> bool:
 
 def is_xarray(value: Any) -> bool:
     return _KINDS[type(value)] == "xarray"
+
+
+def is_dataset(value: Any) -> bool:
+    return _KINDS[type(value)] == "dataset"
+
+
+def is_polars(value: Any) -> bool:
+    return _KINDS[type(value)] == "polars"
+
+
+def is_lazy_polars(value: Any) -> bool:
+    return _KINDS[type(value)] == "lazy polars"
 
 
 def is_dask(value: Any) -> bool:

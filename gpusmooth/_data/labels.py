@@ -3,10 +3,14 @@
 from collections.abc import Hashable
 from typing import Any
 
-from .._backend.arrays import Array
-from .arrays import as_array
-from .kinds import is_labelled, is_pandas, is_xarray
+import numpy as np
+
+from .._backend.arrays import ALL, Array
+from .arrays import as_array, refuse_collections
+from .kinds import is_labelled, is_pandas, is_polars, is_xarray
 from .options import axis_of
+from .text import is_date, is_duration_text, is_number
+from .wrappers import refuse_names, refuse_units
 
 # Stands for the second axis of x and at, which is none of y's.
 PREDICTORS = -1
@@ -14,6 +18,8 @@ PREDICTORS = -1
 
 def labels_of(y: Any, axis: Any = 0, x: Any = None, paired: bool = False, x_name: str = "x") -> "Labels":
     """The labels of `y`, whose samples lie along `axis` at `x`. Errors call that `x_name`."""
+    if type(y) is np.ndarray:
+        return Labels(y, axis, x, paired, x_name)
     if is_pandas(y) and hasattr(y, "axes"):
         from .pandas import PandasLabels
 
@@ -22,14 +28,25 @@ def labels_of(y: Any, axis: Any = 0, x: Any = None, paired: bool = False, x_name
         from .xarray import XarrayLabels
 
         return XarrayLabels(y, axis, x, paired, x_name)
+    if is_polars(y):
+        from .polars import PolarsLabels
+
+        return PolarsLabels(y, axis, x, paired, x_name)
+    refuse_collections(y, "y")
+    refuse_names(y)
     return Labels(y, axis, x, paired, x_name)
 
 
 def unlabelled(value: Any, name: str, predictors: bool = True) -> Any:
-    """The values in a pandas or xarray object. Anything else is returned as it is."""
+    """The values in a pandas, polars or xarray object. Anything else is returned as it is."""
+    if not is_labelled(value):
+        return value
+    if is_polars(value):
+        from . import polars
+
+        return polars.values_of(value, name, predictors)
     if is_xarray(value):
-        # Time zones, periods and categories survive only in the index.
-        value = value.to_index() if value.dims == (value.name,) and value.name in value.coords else value.data
+        value = _xarray_values(value, name)
     if is_pandas(value):
         from .pandas_values import values_of
 
@@ -37,11 +54,43 @@ def unlabelled(value: Any, name: str, predictors: bool = True) -> Any:
     return value
 
 
+def _xarray_values(array: Any, name: str) -> Any:
+    if array.dtype.kind in "iuf":
+        refuse_units(array.data, name)
+        # Among the attributes, these mean that the file's gaps have not been decoded.
+        for key in array.attrs.keys() & {"_FillValue", "missing_value"}:
+            for fill in np.ravel(array.attrs[key]):
+                if not isinstance(fill, str) and not np.isnan(fill):
+                    is_float = array.dtype.kind == "f"
+                    present = array != (array.dtype.type(fill) if is_float else fill)
+                    array = (array if is_float else array.astype(np.float64)).where(present)
+        return array.data
+    # Time zones, periods and categories survive only in the index.
+    return array.to_index() if array.dims == (array.name,) and array.name in array.coords else array.data
+
+
 def _indexes(value: Any) -> list[Any]:
-    """Per axis, a pandas index or None. A bare index is data, and has no labels of its own."""
+    """Per axis, a pandas index, a list of names or None. A bare index is data, and has no labels."""
+    if not is_labelled(value):
+        return []
     if is_xarray(value):
         return [value[dim].to_index() if dim in value.coords else None for dim in value.dims]
-    return list(value.axes) if is_pandas(value) and hasattr(value, "axes") else []
+    if is_polars(value):
+        return [None, value.columns] if len(value.shape) == 2 else [None]
+    return list(getattr(value, "axes", []))
+
+
+def _are_equal(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, list) or isinstance(theirs, list):
+        return list(ours) == list(theirs)
+    return bool(ours.equals(theirs))
+
+
+def _are_names(x: Any) -> bool:
+    """Whether it lists names of coordinates, rather than values, which may be text too."""
+    if not (isinstance(x, list | tuple) and x and all(isinstance(item, str) for item in x)):
+        return False
+    return not any(all(map(is_value, x)) for is_value in (is_number, is_date, is_duration_text))
 
 
 def _is_text(label: Any) -> bool:
@@ -51,13 +100,13 @@ def _is_text(label: Any) -> bool:
 def _first_difference(ours: Any, theirs: Any) -> str:
     if len(ours) != len(theirs):
         return f"{len(ours)} labels against {len(theirs)}"
-    pairs = enumerate(zip(ours.tolist(), theirs.tolist(), strict=True))
+    pairs = enumerate(zip(ours, theirs, strict=True))
     differences = (f"{a!r} against {b!r} at position {i}" for i, (a, b) in pairs if str(a) != str(b))
-    return next(differences, f"{ours.dtype} against {theirs.dtype}")
+    return next(differences, " against ".join(str(getattr(one, "dtype", "text")) for one in (ours, theirs)))
 
 
 class Labels:
-    """Those of a plain `y`, which has none; subclasses serve pandas and xarray.
+    """Those of a plain `y`, which has none; subclasses serve pandas, polars and xarray.
 
     `y`, `x` and `axis` hold the arguments without labels or names; a sparse or Dask `y` is still that.
     Arrays are paired by position below this layer, so every labelled argument that passes through must
@@ -70,8 +119,7 @@ class Labels:
         if self.y.ndim == 0:
             raise ValueError(f"y must have an axis to smooth along; got the single value {self.y}")
         # Only x can be several names. Elsewhere a list of text is data, such as each sample's batch.
-        several = isinstance(x, list | tuple) and x and all(isinstance(item, str) for item in x)
-        found = self._named(list(x), x_name) if several else None
+        found = self._named(list(x), x_name) if _are_names(x) else None
         self.given_x = self._look_up(x, x_name) if found is None else found
         self._seen = {number: ("y", index) for number, index in enumerate(_indexes(y)) if index is not None}
         self.x = self.samples(self.given_x, x_name, or_like_y=paired)
@@ -90,25 +138,39 @@ class Labels:
             return value
         if or_like_y and not self._runs_along_samples(value):
             return self._unlabel(value, name, list(range(self.y.ndim)))
-        return self._unlabel(value, name, [self.axis, PREDICTORS][: value.ndim])
+        return self._unlabel(value, name, [self.axis, PREDICTORS][: len(value.shape)])
 
     def features(self, value: Any, name: str) -> Any:
         """Unlabel an argument that has one value per feature."""
-        if not is_labelled(value) or value.ndim == 0:
+        if not is_labelled(value) or len(value.shape) == 0:
             return unlabelled(value, name)
         return self._unlabel(value, name, [axis for axis in range(self.y.ndim) if axis != self.axis])
 
     def predictors(self, value: Any, name: str) -> Any:
         """Unlabel an argument that has one value per predictor."""
-        if not is_labelled(value) or value.ndim != 1:
+        if not is_labelled(value) or len(value.shape) != 1:
             return unlabelled(value, name)
         return self._unlabel(value, name, [PREDICTORS])
 
     def targets(self, at: Any) -> Any:
         """Unlabel `at`, whose rows are new and so agree with nothing."""
-        if not is_labelled(at) or at.ndim < 2:
+        if not is_labelled(at) or len(at.shape) < 2:
             return unlabelled(at, "at")
         return self._unlabel(at, "at", self._target_axes())
+
+    def cells(self, value: Any, name: str, axes: list[int]) -> Any:
+        """Unlabel an argument that has a value for each cell of y, or of its `axes`."""
+        value = self._look_up(value, name)
+        if not is_labelled(value):
+            return value
+        by_name = is_xarray(value) and is_xarray(self.container)
+        if by_name or len(value.shape) == self.y.ndim:
+            axes = list(range(self.y.ndim))
+        return self._unlabel(value, name, axes)
+
+    def longitudes(self, axis: int) -> Any:
+        """Those of a grid's cells along `axis`, if it has any."""
+        return None
 
     def coordinate(self, axis: int, timed: bool) -> Any:
         """Where a grid's cells lie along `axis`, if its width is in those units. `timed` widths are times."""
@@ -128,6 +190,12 @@ class Labels:
         """Label a result that has the shape of y or, given `at` as the user passed it, those targets."""
         return result
 
+    def only_target(self, labelled: Any) -> Any:
+        """Drop the axis of targets from a result of `like_y` that has just one."""
+        if labelled.ndim == 1:
+            return labelled[0]
+        return labelled[(*[ALL] * self.axis, 0, ...)]
+
     def per_feature(self, values: Array, name: str) -> Any:
         """Label a result that has the shape of y without its axis of samples."""
         return values
@@ -143,12 +211,14 @@ class Labels:
     def _look_up(self, value: Any, argument: str) -> Any:
         if isinstance(value, str):
             if (found := self._named([value], argument)) is None:
-                raise TypeError(f"{argument}={value!r} is a name, which needs y to be from pandas or xarray")
+                raise TypeError(
+                    f"{argument}={value!r} is a name, which needs y to be from pandas, polars or xarray"
+                )
             return found
         return value
 
     def _runs_along_samples(self, value: Any) -> bool:
-        return bool(value.ndim == 1)
+        return len(value.shape) == 1
 
     def _target_axes(self) -> list[int | None]:
         if not self.paired:
@@ -166,7 +236,7 @@ class Labels:
             if axis is None or index is None:
                 continue
             owner, known = self._seen.setdefault(axis, (name, index))
-            if not known.equals(index):
+            if not _are_equal(known, index):
                 what = "predictors" if axis == PREDICTORS else "samples" if axis == self.axis else "features"
                 raise ValueError(
                     f"{owner} and {name} label their {what} differently ({_first_difference(known, index)}); "

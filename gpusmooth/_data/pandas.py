@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._backend.arrays import Array, to_host
 from .arrays import as_array
-from .kinds import is_labelled, is_pandas, is_xarray
+from .kinds import is_labelled, is_pandas, is_polars, is_xarray
 from .labels import Labels, unlabelled
 from .pandas_values import nullable_like
 
@@ -19,12 +19,16 @@ def predictor_names(x: Any) -> list[Hashable]:
     """One name for each predictor, or none at all."""
     if isinstance(x, pd.DataFrame | pd.MultiIndex):
         return list(x.columns if x.ndim == 2 else x.names)
+    if is_polars(x):
+        return list(x.columns) if len(x.shape) == 2 else [x.name] * bool(x.name)
     return [x.name] if is_labelled(x) and x.ndim == 1 and x.name is not None else []
 
 
 def target_index(at: Any, x: Any) -> Any:
     """The values of (m,) or (m, d) targets as an index, named after the predictors in `x`."""
     at = at.data if is_xarray(at) else at
+    if is_polars(at):
+        at = at.to_list() if getattr(getattr(at, "dtype", None), "time_zone", None) else unlabelled(at, "at")
     if isinstance(at, pd.MultiIndex):
         index = at
     elif isinstance(at, pd.DataFrame):
@@ -41,6 +45,14 @@ def target_index(at: Any, x: Any) -> Any:
         index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
     names = predictor_names(x)
     return index.set_names(names) if len(names) == index.nlevels else index
+
+
+def _counts_cells(index: Any) -> bool:
+    """Whether numbers go in steps of 1, or are row numbers that sorting or joining has left in no order."""
+    steps = np.diff(index.to_numpy(np.float64, na_value=np.nan))
+    if (steps > 0).all() or (steps < 0).all():
+        return bool((np.abs(steps) == 1).all())
+    return bool(index.dtype.kind != "f")
 
 
 class PandasLabels(Labels):
@@ -60,7 +72,16 @@ class PandasLabels(Labels):
         return levels if len(names) > 1 else levels[names[0]]
 
     def coordinate(self, axis: int, timed: bool) -> Any:
-        return unlabelled(self.container.axes[axis], "y's index") if timed else None
+        index = self.container.axes[axis]
+        if timed:
+            return unlabelled(index, "y's index")
+        if index.dtype.kind in "iuf" and not _counts_cells(index):
+            raise ValueError(
+                f"axis {axis} of y is labelled with numbers that do not count its cells, so the width "
+                "could be in either unit. Pass spacing=1 for cells, or the labels' step as spacing. "
+                "If they are uneven, pass them to kernel_smooth as x"
+            )
+        return None
 
     def like_y(self, result: Array, at: Any = None) -> Any:
         y, axes = self.container, list(self.container.axes)
@@ -84,6 +105,9 @@ class PandasLabels(Labels):
         if own:
             return pd.RangeIndex(count)
         return target_index(at, None if self.paired else self.given_x)
+
+    def only_target(self, labelled: Any) -> Any:
+        return labelled.iloc[:, 0] if self.axis else labelled.iloc[0]
 
     def per_feature(self, values: Array, name: str) -> Any:
         if self.container.ndim == 1:

@@ -6,13 +6,17 @@ import numpy as np
 import pandas as pd
 
 from .._backend.arrays import Array
-from .arrays import as_array, as_floats
+from .arrays import stack_columns
+from .wrappers import refuse_units
 
 
 def values_of(value: Any, name: str, predictors: bool) -> Any:
     """`predictors` may be times, and keep every digit of their integers."""
     if isinstance(value, pd.MultiIndex):
         value = value.to_frame(allow_duplicates=True)
+    for dtype in value.dtypes.unique() if value.ndim == 2 else [value.dtype]:
+        if dtype.kind not in "mM":  # whose unit is their resolution
+            refuse_units(dtype, name)
     return _frame(value, name, predictors) if value.ndim == 2 else _column(value, predictors)
 
 
@@ -64,19 +68,8 @@ def _frame(frame: Any, name: str, predictors: bool) -> Any:
             gaps = {} if all(isinstance(dtype, np.dtype) for dtype in dtypes) else {"na_value": np.nan}
             return frame.to_numpy(np.float32 if single and dtypes else np.float64, **gaps)
 
-    columns = [
-        as_array(_column(column, predictors), f"column {label!r} of {name}", dates=predictors)
-        for label, column in frame.items()
-    ]
-    kinds = [column.dtype.kind for column in columns]
-    if len(set(kinds)) == 1:
-        return (np.ma if any(map(np.ma.isMaskedArray, columns)) else np).stack(columns).T
-    if timed := [label for label, kind in zip(frame.columns, kinds, strict=True) if kind in "mM"]:
-        raise TypeError(
-            f"column {timed[0]!r} of {name} holds times, unlike the others; "
-            "convert it to numbers, such as days since the start"
-        )
-    return np.stack([as_floats(column) for column in columns]).T
+    columns = [(label, _column(column, predictors)) for label, column in frame.items()]
+    return stack_columns(columns, name, predictors)
 
 
 def nullable_like(result: Array, dtypes: list[Any]) -> list[Any] | None:

@@ -1,19 +1,23 @@
 """The data of a scattered-data smoother, with its shapes checked against each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from copy import copy
 from functools import partial
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 
 from .._backend.arrays import Array, HostArray
 from .arrays import as_array, as_floats, is_single_precision, loaded, to_type_of
 from .columns import Columns
-from .coordinates import Ruler, has_zone
-from .kinds import is_dask, is_sparse
-from .labels import labels_of
+from .coordinates import Ruler
+from .kinds import is_dask, is_sparse, is_xarray
+from .labels import labels_of, unlabelled
+from .longitudes import is_longitude, longitude_columns, on_one_turn
 from .sparse import SparseColumns
+from .text import is_text, read_times
+from .zones import calendar_date, zones_of
 
 MOST_PREDICTORS = 64
 
@@ -31,11 +35,35 @@ def _example(array: Any) -> Any:
     return np.zeros(1, array.dtype) if is_dask(array) else array
 
 
+def _is_scalar(at: Any) -> bool:
+    if hasattr(at, "ndim"):
+        return bool(at.ndim == 0)
+    return isinstance(at, str) or not isinstance(at, Sized)
+
+
+def _as_vector(scalar: Any) -> Any:
+    scalar = unlabelled(scalar, "at")
+    if compat.is_array_api_obj(scalar) and not isinstance(scalar, str):
+        return scalar[None]
+    return [scalar]
+
+
+def _check_units(x: Any, at: Any) -> None:
+    """DataArrays state their units in an attribute."""
+    if is_xarray(x) and is_xarray(at) and not (is_longitude(x) and is_longitude(at)):
+        ours = x.attrs.get("units")
+        theirs = at.attrs.get("units")
+        if ours and theirs and ours != theirs:
+            raise ValueError(f"x has the units {ours!r} and at has {theirs!r}; convert at to those of x")
+
+
 class Table:
     """`x`, `at` and `weights` have one column per predictor, or one per feature if marked as own.
 
     The arguments may be in any container. A Dask `y` is computed, unless the table may be `lazy`:
     its columns then have shapes but no values, and `arrays` holds what is to be cut into chunks.
+
+    A scalar `at` is held as a vector of one target, and `labelled` drops that axis.
     """
 
     def __init__(
@@ -54,12 +82,12 @@ class Table:
         self.predictors: int = x.shape[1] if x.ndim == 2 and not paired else 1
         x = x if self.lazy and self.paired and is_dask(x) else loaded(x)
 
+        self.scalar_target = False
         if at is not None:
-            at = as_array(labels.targets(at), "at", dates=True, bulk=self.lazy and self.paired)
-            at = at if is_dask(at) and at.ndim > 1 else loaded(at)
+            at = self._read_targets(at)
+        if longitudes := longitude_columns(labels.given_x):
+            x, at = on_one_turn(x, at, longitudes)
         self.ruler = Ruler(_example(x), _example(at))
-        if at is not None and self.ruler.timed and has_zone(labels.given_x) != has_zone(self._given_at):
-            raise TypeError("only one of x and at has a time zone; give one to both, or to neither")
         self.x = _columns(x, self.axis if paired else 0, self.ruler)
         self.own_targets = at is not None and self.paired and at.ndim > 1
         self.at = None if at is None else self._targets(at)
@@ -73,6 +101,26 @@ class Table:
         self.robust: Columns | None = None  # the weights of a robust fit's last pass, once they are known
         self.arrays = x, y, at, weights
 
+    def _read_targets(self, at: Any) -> Any:
+        """`at` as an array. What labels the result is kept as `_given_at`."""
+        labels = self.labels
+        _check_units(labels.given_x, at)
+        self.scalar_target = _is_scalar(at)
+        if self.scalar_target:
+            self._given_at = at = _as_vector(at)
+        values = labels.targets(at)
+        if is_text(values):
+            values = read_times(values, "at", zones_of(labels.given_x), calendar_date(labels.x))
+            if not (hasattr(at, "axes") or is_xarray(at)):
+                self._given_at = values
+            at = values
+        values = as_array(values, "at", dates=True, bulk=self.lazy and self.paired)
+        values = values if is_dask(values) and values.ndim > 1 else loaded(values)
+        are_dates = getattr(values.dtype, "kind", "") == "M" and values.size > 0
+        if are_dates and bool(zones_of(labels.given_x)) != bool(zones_of(at)):
+            raise TypeError("only one of x and at has a time zone; give one to both, or to neither")
+        return values
+
     def _ready(self, array: Any, name: str, own: bool) -> Any:
         """Compute a Dask array, unless it can be cut into the same chunks as a lazy y."""
         if is_dask(array) and not (self.lazy and own):
@@ -84,6 +132,7 @@ class Table:
         table = copy(self)
         table.at = None
         table.own_targets = False
+        table.scalar_target = False
         table.targets = self.y.rows
         return table
 
@@ -103,7 +152,8 @@ class Table:
 
     def labelled(self, result: Array) -> Any:
         """Put a result with one row per target into the container of y."""
-        return self.labels.like_y(result, self._given_at)
+        labelled = self.labels.like_y(result, self._given_at)
+        return self.labels.only_target(labelled) if self.scalar_target else labelled
 
     def labelled_features(self, values: HostArray, name: str) -> Any:
         """Put (features,) host values into the container of y. For a single feature, return a number."""
@@ -142,8 +192,8 @@ class Table:
             wanted = (
                 "(m,)" if self.predictors == 1 else f"(m, {self.predictors}), as x has that many predictors"
             )
-        hint = "" if at.ndim else f", the single value {at}. For one target, pass a list of it"
-        raise ValueError(f"at must have shape {wanted}; got {tuple(at.shape)}{hint}")
+        seen = "a single value" if self.scalar_target else tuple(at.shape)
+        raise ValueError(f"at must have shape {wanted}; got {seen}")
 
     def _weights(self, weights: Array) -> Columns:
         shape = tuple(self.y.array.shape)

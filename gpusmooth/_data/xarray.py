@@ -9,9 +9,17 @@ import pandas as pd
 import xarray as xr
 
 from .._backend.arrays import Array
+from .arrays import as_array
 from .kinds import is_dask, is_xarray
 from .labels import PREDICTORS, Labels, unlabelled
+from .longitudes import MARK, is_longitude
 from .pandas import predictor_names, target_index
+
+
+def _column(coordinate: Any, name: str) -> Any:
+    if coordinate.dtype.kind in "iuf":
+        return np.asarray(as_array(unlabelled(coordinate, name), name))
+    return coordinate.to_index().array
 
 
 class XarrayLabels(Labels):
@@ -58,7 +66,9 @@ class XarrayLabels(Labels):
             seen = {coordinate.name: coordinate.dims for coordinate in found}
             raise ValueError(f"the coordinates in {argument} must run along one dimension; got {seen}")
         self._named_dims = first.dims
-        return pd.DataFrame({one.name: one.to_numpy() for one in found}, y.get_index(first.dims[0]))
+        frame = pd.DataFrame({one.name: _column(one, argument) for one in found}, y.get_index(first.dims[0]))
+        frame.attrs[MARK] = [is_longitude(one) for one in found]
+        return frame
 
     def _runs_along_samples(self, value: Any) -> bool:
         if is_xarray(value):
@@ -80,6 +90,12 @@ class XarrayLabels(Labels):
         order = [free.pop(0) if dim is None else dim for dim in wanted]
         absent = {dim: y.sizes[dim] for dim in order if dim not in value.dims}
         return value.expand_dims(absent).transpose(*order)
+
+    def longitudes(self, axis: int) -> Any:
+        y = self.container
+        if y.dims[axis] in y.coords and is_longitude(y[y.dims[axis]]):
+            return self.coordinate(axis, timed=False)
+        return None
 
     def coordinate(self, axis: int, timed: bool) -> Any:
         y = self.container
@@ -121,7 +137,8 @@ class XarrayLabels(Labels):
         taken = {*coordinates, *self._feature_coordinates()}
         for level, name in enumerate(names or [dim] * (index.nlevels == 1)):
             if name not in taken:
-                attributes = y[name].attrs if names and name in y.coords else {}
+                attributes = dict(y[name].attrs) if names and name in y.coords else {}
+                attributes.pop("bounds", None)  # those were of the samples
                 coordinates[name] = (dim, index.get_level_values(level), attributes)
         return dim, coordinates
 

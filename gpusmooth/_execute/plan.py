@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -14,9 +14,13 @@ from .._backend.context import Context
 from .._backend.cuda import own_card
 from .._backend.progress import watched
 from .._config import LEAST_MEMORY, host_memory
+from .._data.kinds import is_dataset
 from .device import Estimate, choose_device
 
 log = logging.getLogger("gpusmooth")
+
+# These return a table like y, so their results for the variables of a Dataset make a Dataset.
+TAKE_DATASETS = ("loess", "kernel_smooth", "gaussian_smooth")
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -70,16 +74,21 @@ def entry_point(planner: Callable[Arguments, Plan[Returned]]) -> Callable[Argume
     signature = inspect.signature(planner)
     position = list(signature.parameters).index("y")
 
-    def card_of_y(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return own_card(args[position] if position < len(args) else kwargs.get("y"))
+    def y_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return args[position] if position < len(args) else kwargs.get("y")
 
     @wraps(planner)
     def function(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        with card_of_y(args, kwargs):
+        y = y_of(args, kwargs)
+        if is_dataset(y) and planner.__name__ in TAKE_DATASETS:
+            from .._data.dataset import smooth_variables
+
+            return cast(Returned, smooth_variables(function, signature.bind(*args, **kwargs).arguments))
+        with own_card(y):
             return planner(*args, **kwargs).execute()
 
     def plan_only(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Plan[Returned]:
-        with card_of_y(args, kwargs):
+        with own_card(y_of(args, kwargs)):
             return planner(*args, **kwargs)
 
     (returned,) = signature.return_annotation.__args__

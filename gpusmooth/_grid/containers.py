@@ -34,7 +34,7 @@ def by_slabs(grid: GridFilter, matrix: Any, context: Context) -> Array:
         result = empty(matrix.shape, placeholder(matrix))
     for part in parts:
         low, high = part.start - radius, part.stop + radius
-        low, high = (low, high) if grid.mode == "wrap" else (max(low, 0), min(high, cells))
+        low, high = (low, high) if axis in grid.wrapped_axes() else (max(low, 0), min(high, cells))
         lines = positions_on_device_of(np.arange(low, high) % cells, matrix)
         with own_card(matrix):
             dense = (matrix[:, lines] if axis else matrix[lines]).toarray()

@@ -26,18 +26,21 @@ class GridFilter(NamedTuple):
     """A separable Gaussian."""
 
     sigmas: dict[int, float]  # in cells, for each axis that is smoothed
+    modes: dict[int, Mode]  # likewise
     truncate: float | None
-    mode: Mode
 
     def bands(self, y: Array) -> dict[int, Band]:
         single = is_single_precision(y)
         return {
-            axis: Band(y.shape[axis], sigma, self.truncate, self.mode, single)
+            axis: Band(y.shape[axis], sigma, self.truncate, self.modes[axis], single)
             for axis, sigma in self.sigmas.items()
         }
 
     def radii(self, y: Array) -> dict[int, int]:
         return {axis: band.radius for axis, band in self.bands(y).items()}
+
+    def wrapped_axes(self) -> list[int]:
+        return [axis for axis, mode in self.modes.items() if mode == "wrap"]
 
     def estimate(self, y: Array) -> Estimate:
         seconds = _seconds(y, self.bands(y))
@@ -63,9 +66,7 @@ class GridFilter(NamedTuple):
                 for new, old in enumerate(order)
                 if old in bands
             }
-            _Grid(
-                xp.permute_dims(source, order), view, ordered, self.mode == "constant", single, context
-            ).smooth()
+            _Grid(xp.permute_dims(source, order), view, ordered, single, context).smooth()
         return to_type_of(result if xp is np else xp.permute_dims(view, tuple(np.argsort(order).tolist())), y)
 
 
@@ -97,12 +98,12 @@ class _Grid:
         y: Array,
         result: Array,
         bands: dict[int, Band],
-        zeros_outside: bool,
         single: bool,
         context: Context,
     ) -> None:
         self.y, self.result, self.bands, self.context = y, result, bands, context
-        self.zeros_outside, self.single = zeros_outside, single
+        self.single = single
+        self.zero_padded = {axis: band for axis, band in bands.items() if band.mode == "constant"}
         room = context.memory / 4 / max(len(bands), 1)
         self.filters = {axis: AxisFilter(band, context, room) for axis, band in bands.items()}
 
@@ -197,7 +198,7 @@ class _Grid:
             smoothed = self._filter(block, stretches, out)
             return out if out is not None and stretches else smoothed
         weight = self._filter(xp.astype(present, block.dtype), stretches)
-        if self.zeros_outside:
+        if self.zero_padded:
             weight = weight + self._weight_outside(box, block)
         smoothed = self._filter(xp.where(present, block, 0.0), stretches)
         smoothed /= weight
@@ -213,7 +214,7 @@ class _Grid:
         """The zeros beyond the edges count as present."""
         xp = self.context.xp
         outside = xp.zeros((), dtype=block.dtype, device=self.context.device)
-        for axis, band in self.bands.items():
+        for axis, band in self.zero_padded.items():
             share = band.beyond_edges(box[axis]).astype(band.dtype)
             outside = outside + (1.0 - outside) * xp.reshape(
                 self.context.put(share), (-1, *[1] * (block.ndim - axis - 1))
