@@ -37,11 +37,11 @@ def as_array(value: Any, name: str, dates: bool = False, bulk: bool = False) -> 
                     raise TypeError(f"{name} must hold real numbers; got dtype {value.dtype}")
                 return value
             # A file's variable may only show its mask once it is read.
-            value = np.asanyarray(value)
+            value = unwrapped(np.asanyarray(value), name)
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array: {error}") from None
         if not np.ma.isMaskedArray(value):
-            value = np.asarray(unwrapped(value, name))
+            value = np.asarray(value)
     if value.dtype.kind in "OUT":
         if dates and is_text(value):
             value = read_times(value, name)
@@ -100,6 +100,8 @@ def _checked_bulk(array: Any, name: str, dates: bool) -> Any:
         raise ValueError(f"{name} has chunks of unknown size; call its compute_chunk_sizes() first")
     if is_dask(array):
         refuse_units(array._meta, name)
+        if hasattr(array._meta, "mask") and not np.ma.isMaskedArray(array._meta):
+            raise TypeError(f"the chunks of {name} have a mask that would be lost; use numpy.ma's, or NaN")
         _check_card(array)
     if is_sparse(array) and array.ndim > 2:
         raise ValueError(f"a sparse {name} must have one or two dimensions; got shape {array.shape}")

@@ -54,19 +54,19 @@ def _named_variables(y: Any, arguments: Arguments) -> list[str]:
 
 
 def _measurements(y: Any) -> list[Hashable]:
-    """The data variables of numbers, less the bounds of cells and the flags, as CF marks them."""
-    bounds = {
-        metadata.get(key)
+    """The data variables of numbers, less flags and those that describe the grid, as CF marks them."""
+    of_the_grid = {
+        name
         for variable in y.variables.values()
         for metadata in (variable.attrs, variable.encoding)
-        for key in ("bounds", "climatology")
-        if isinstance(metadata.get(key), str)
+        for key in ("bounds", "climatology", "cell_measures", "coordinates")
+        for name in str(metadata.get(key) or "").split()
     }
     return [
         name
         for name, variable in y.data_vars.items()
         if variable.dtype.kind in "iufc"
-        and name not in bounds
+        and name not in of_the_grid
         and not str(name).endswith(BOUNDS_SUFFIXES)
         and not variable.attrs.keys() & {"flag_values", "flag_masks", "flag_meanings"}
     ]

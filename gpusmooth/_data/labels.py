@@ -10,7 +10,7 @@ from .arrays import as_array, refuse_collections
 from .kinds import is_labelled, is_pandas, is_polars, is_xarray
 from .options import axis_of
 from .text import is_date, is_duration_text, is_number
-from .wrappers import refuse_names, refuse_units
+from .wrappers import refuse_names
 
 # Stands for the second axis of x and at, which is none of y's.
 PREDICTORS = -1
@@ -55,18 +55,16 @@ def unlabelled(value: Any, name: str, predictors: bool = True) -> Any:
 
 
 def _xarray_values(array: Any, name: str) -> Any:
-    if array.dtype.kind in "iuf":
-        refuse_units(array.data, name)
-        # Among the attributes, these mean that the file's gaps have not been decoded.
-        for key in array.attrs.keys() & {"_FillValue", "missing_value"}:
-            for fill in np.ravel(array.attrs[key]):
-                if not isinstance(fill, str) and not np.isnan(fill):
-                    is_float = array.dtype.kind == "f"
-                    present = array != (array.dtype.type(fill) if is_float else fill)
-                    array = (array if is_float else array.astype(np.float64)).where(present)
-        return array.data
-    # Time zones, periods and categories survive only in the index.
-    return array.to_index() if array.dims == (array.name,) and array.name in array.coords else array.data
+    if array.dtype.kind not in "iuf":
+        # Time zones, periods and categories survive only in the index.
+        return array.to_index() if array.dims == (array.name,) and array.name in array.coords else array.data
+    # Among the attributes, these mean that the file's gaps have not been decoded.
+    keys = array.attrs.keys() & {"_FillValue", "missing_value"}
+    for fill in [fill for key in keys for fill in np.ravel(array.attrs[key])]:
+        if not isinstance(fill, str) and not np.isnan(fill):
+            floats = array if array.dtype.kind == "f" else array.astype(np.float64)
+            array = floats.where(floats != floats.dtype.type(fill))
+    return array.data
 
 
 def _indexes(value: Any) -> list[Any]:

@@ -82,6 +82,11 @@ class PolarsLabels(Labels):
             return self._unlabel(value, name, [None, 1])[0]  # as `per_feature` made it
         return super().features(value, name)
 
+    def predictors(self, value: Any, name: str) -> Any:
+        if isinstance(value, pl.DataFrame) and value.shape == (1, 1):
+            return self.features(value, name)  # the width of the only feature
+        return super().predictors(value, name)
+
     def _arranged(self, value: Any, name: str, axes: list[Any]) -> Any:
         if is_polars(value) and len(value.shape) == 2 and axes[1] == 1:
             return value.drop(self._x_columns, strict=False)

@@ -86,6 +86,7 @@ class Table:
         if at is not None:
             at = self._read_targets(at)
         if longitudes := longitude_columns(labels.given_x):
+            Ruler(x, at)  # refuses targets that are no numbers
             x, at = on_one_turn(x, at, longitudes)
         self.ruler = Ruler(_example(x), _example(at))
         self.x = _columns(x, self.axis if paired else 0, self.ruler)

@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections.abc import Sequence
-from fractions import Fraction
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ UNITS = {
     "ns nanosecond nanoseconds": 1,
 }
 NANOSECONDS = {spelling: length for spellings, length in UNITS.items() for spelling in spellings.split()}
+NANOSECONDS |= {word.capitalize(): length for word, length in NANOSECONDS.items() if len(word) > 2}
+CALENDAR_UNITS = r"[MQY][ES]?|B|mo|q|y|(?i:months?|quarters?|years?)"
 
 
 def is_text(value: Any) -> bool:
@@ -55,7 +57,11 @@ def is_date(text: str) -> bool:
 
 
 def is_duration_text(text: str) -> bool:
-    return re.fullmatch(f"-?(?:{AMOUNT})+", text.strip()) is not None and not is_number(text)
+    if re.fullmatch(f"-?(?:{AMOUNT})+", text.strip()) is None:
+        return False
+    return all(
+        unit in NANOSECONDS or re.fullmatch(CALENDAR_UNITS, unit) for _, unit in re.findall(AMOUNT, text)
+    )
 
 
 def how_to_convert(text: str, dates: bool) -> str:
@@ -110,7 +116,7 @@ def _date_object(fields: tuple[str, ...], zones: Sequence[datetime.tzinfo], cale
         "hour": int(hour or 0),
         "minute": int(minute or 0),
         "second": int(second or 0),
-        "microsecond": int(Fraction(fraction or 0) * 10**6),
+        "microsecond": int(Decimal(fraction or 0) * 10**6),
     }
     if calendar is not None and not offset:
         return calendar.replace(**parts)
@@ -137,7 +143,7 @@ def _durations(items: list[str], name: str) -> HostArray:
                 f"{name} must have a fixed length, as days do and months do not, in W, D, h, min, s, ms, "
                 f"us or ns; got {item!r}"
             )
-        length = round(sum(Fraction(number) * NANOSECONDS[unit] for number, unit in amounts))
+        length = round(sum(Decimal(number) * NANOSECONDS[unit] for number, unit in amounts))
         lengths.append(-length if item.startswith("-") else length)
     if any(length % 1000 for length in lengths):
         return np.array(lengths, "timedelta64[ns]")

@@ -80,6 +80,7 @@ def _without_gradient(value: Any, name: str) -> Any:
 
 def _with_numpy_mask(value: Any, name: str) -> Any:
     if isinstance(value, np.ma.MaskedArray):
+        refuse_units(value.data, name)
         return value if type(value) is np.ma.MaskedArray else np.ma.MaskedArray(np.asarray(value), value.mask)
     mask = value.get_mask() if hasattr(value, "get_mask") else getattr(value, "mask", None)
     if mask is None or callable(mask):

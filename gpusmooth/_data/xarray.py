@@ -147,6 +147,15 @@ class XarrayLabels(Labels):
         along_samples = [name for name, value in y.coords.items() if y.dims[self.axis] in value.dims]
         return y.coords.to_dataset().drop_vars(along_samples).coords
 
+    def only_target(self, labelled: Any) -> Any:
+        dropped = super().only_target(labelled)
+        for name, coordinate in labelled.coords.items():
+            if coordinate.size == 1 and getattr(coordinate.dtype, "tz", None) and not dropped[name].ndim:
+                # Indexing turns a date in a time zone into a naive one.
+                date = np.array(coordinate.to_index()[0], object)
+                dropped.coords[name] = xr.Variable((), date, coordinate.attrs, fastpath=True)
+        return dropped
+
     def per_feature(self, values: Array, name: str) -> Any:
         dims = [dim for axis, dim in enumerate(self.container.dims) if axis != self.axis]
         return xr.DataArray(values, self._feature_coordinates(), dims, name)

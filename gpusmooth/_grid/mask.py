@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 
 from .._backend.arrays import Array, HostArray, namespace, to_device_of, to_host
@@ -57,5 +58,7 @@ def within(y: Any, mask: Any) -> Any:
         values: Array = as_floats(y, is_single_precision(y))
         # Some libraries warn about memory that is read-only, as a broadcast mask's is.
         inside = to_device_of(np.require(_as_flags(mask), requirements="W"), values)
-        kept = namespace(values).where(inside, values, math.nan)
+        xp = namespace(values)
+        gap = xp.full((), math.nan, dtype=values.dtype, device=compat.device(values))
+        kept = xp.where(inside, values, gap)
     return to_type_of(kept, y) if isinstance(y, np.ndarray) else kept

@@ -89,6 +89,9 @@ def test_one_value_for_each_feature_can_be_passed_back():
     spans = gs.select_span(K, FRAME).span
     assert_frame_equal(spans, frame(gs.select_span(K, Y).span[None]))
     assert_frame_equal(gs.loess(K, FRAME, span=spans), gs.loess(K, FRAME, span="auto"))
+    one = gs.select_bandwidth(K, FRAME.select("a")).bandwidth
+    fit = gs.kernel_smooth(K, FRAME.select("a"), bandwidth=one)
+    assert_allclose(fit["a"], gs.kernel_smooth(K, Y[:, 0], bandwidth=one.item()))
     days = pl.Series(np.datetime64("2024-01-01") + K)
     widths = gs.select_bandwidth(days, FRAME).bandwidth
     expected = gs.kernel_smooth(days, Y, bandwidth=gs.select_bandwidth(days, Y).bandwidth)

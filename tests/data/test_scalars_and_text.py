@@ -84,6 +84,14 @@ def test_text_is_read_in_the_zone_of_x(zone):
         )
 
 
+def test_a_scalar_target_keeps_its_zone():
+    times = pd.DatetimeIndex(DAYS).tz_localize("Asia/Tokyo")
+    array = xr.DataArray(Y[:, 0], {"time": times})
+    fit = gs.loess("time", array, at="2024-01-11")
+    assert fit.time.item() == times[10]
+    assert float(gs.loess("time", array, at=fit.time)) == pytest.approx(gs.loess(K, Y[:, 0], at=10))
+
+
 def test_text_is_read_in_the_calendar_of_x():
     time = xr.date_range("2001-02-10", periods=30, calendar="360_day", use_cftime=True)
     array = xr.DataArray(Y[:, 0], {"time": time})

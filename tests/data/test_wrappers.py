@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import astropy.units as u
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pint
@@ -44,6 +45,7 @@ class Unknown:
         NDDataArray(TENS, mask=GAP),
         Quantity(np.ma.MaskedArray(TENS, GAP)),
         Unknown(np.ma.MaskedArray(TENS, GAP)),
+        Unknown(Masked(TENS, GAP)),
         list(np.ma.MaskedArray(TENS, GAP)),
         [[Masked(TENS, GAP)]],
         pa.array(TENS, mask=GAP),
@@ -62,6 +64,7 @@ def test_masks_are_honoured(y):
     [
         K * u.nm,
         Masked(K * u.nm, GAP),
+        np.ma.MaskedArray(K * u.nm),
         Column(K, unit="nm"),
         MaskedColumn(K, unit="nm"),
         CCDData(K, unit="nm"),
@@ -110,6 +113,7 @@ def test_columns_may_have_any_name():
     ("y", "lost"),
     [
         (Unknown(TENS, mask=GAP), "a mask"),
+        (da.from_array(Masked(TENS, GAP), name=False, asarray=False), "a mask"),
         (Unknown(TENS, requires_grad=True), "a gradient"),
         (Unknown(TENS[:, None], columns=["a"]), "column names"),
         (pa.table({"a": K}), "column names"),
@@ -118,7 +122,7 @@ def test_columns_may_have_any_name():
     ],
 )
 def test_what_would_be_lost_is_named(y, lost):
-    with pytest.raises(TypeError, match=f"^y .*{lost}"):
+    with pytest.raises(TypeError, match=rf"\by .*{lost}"):
         gs.gaussian_smooth(y, sigma=1)
 
 
