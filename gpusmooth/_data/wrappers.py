@@ -6,6 +6,7 @@ attributes that libraries have in common, which also covers libraries that we do
 
 import datetime
 import sys
+from collections.abc import Sized
 from typing import Any
 
 import array_api_compat as compat
@@ -88,8 +89,8 @@ def _with_numpy_mask(value: Any, name: str) -> Any:
     if any(kind.__module__.startswith("astropy.") for kind in type(value).__mro__):
         data = np.asarray(getattr(value, "unmasked", value))
         return np.ma.MaskedArray(data, mask) if data.dtype.kind in "biufmM" else value
-    if mask is np.ma.nomask or mask is False:
-        return value
+    if mask is np.ma.nomask or isinstance(mask, bool):
+        return value  # a switch, by which a file's variable is read as a masked array
     # Libraries disagree on whether True marks the cells to keep or those to leave out.
     raise TypeError(
         f"{name} is a {type(value).__name__} with a mask, which would be lost. "
@@ -106,6 +107,8 @@ def refuse_names(y: Any) -> None:
         lost = "column names"
     elif isinstance(getattr(y, "dims", None), tuple):
         lost = "dimension names"
+    elif isinstance(getattr(y, "index", None), Sized):
+        lost = "row labels"
     else:
         return
     raise TypeError(

@@ -187,3 +187,15 @@ def test_loess_across_the_prime_meridian():
     stations = y[0].drop_vars("lat").assign_coords(north=("lon", RNG.random(len(east))))
     expected = gs.loess(np.c_[stations.north, east], stations.data, span=0.8, at=[[0.5, -3]])
     assert_allclose(gs.loess(["north", "lon"], stations, span=0.8, at=[[0.5, 357]]), expected)
+
+
+@pytest.mark.parametrize(
+    "longitudes", [np.arange(0.0, 360, 10), np.arange(0.0, 340, 10)], ids=["globe", "open"]
+)
+def test_longitudes_and_a_mask_on_a_card(cupy, longitudes):
+    y = field(longitudes)
+    options = {"sigma": {"lat": 4, "lon": 20}, "mask": y.lon > 15}
+    there = y.copy(data=cupy.asarray(y.data))
+    for array in (there, there.chunk(lon=9)):
+        result = gs.gaussian_smooth(array, **options).compute(scheduler="synchronous")
+        assert_allclose(result.data.get(), gs.gaussian_smooth(y, **options), atol=1e-12)
