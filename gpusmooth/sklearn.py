@@ -1,6 +1,7 @@
 """`loess` and `kernel_smooth` as scikit-learn regressors, for pipelines and model selection."""
 
 import warnings
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,11 @@ from ._backend.arrays import HostArray
 from ._data.arrays import as_array, as_floats, loaded
 from ._data.extras import needs_extra
 from ._data.kinds import is_labelled, is_sparse
-from ._data.labels import labels_of, unlabelled
+from ._data.labels import labels_of
 from ._data.options import one_of, whole_number
 from ._data.presence import is_present
 from ._data.table import Table
+from ._data.wrappers import unwrapped
 from ._local.kernels import KERNELS, KernelName
 from ._local.method import Extrapolation, Method
 
@@ -43,7 +45,8 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         raise NotImplementedError
 
     def _predictors(self, X: Any, reset: bool) -> Any:
-        values = unlabelled(X, "X")
+        values = unwrapped(X, "X")
+        X = X if is_labelled(X) else values
         if (
             isinstance(values, np.ndarray)
             and values.ndim == 2
@@ -57,6 +60,7 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         predictors = self._predictors(X, reset=True)
+        y = y if is_labelled(y) else unwrapped(y, "y")
         if not (is_labelled(y) or np.ma.isMaskedArray(y)):
             y = check_array(y, accept_sparse=True, ensure_2d=False, ensure_all_finite=False, input_name="y")
         labels = labels_of(y, 0, X if is_labelled(X) else None, x_name="X")
@@ -65,7 +69,7 @@ class _LocalRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         weights = labels.samples(weights, "weights", or_like_y=True)
         if weights is not None and not (as_array(weights, "weights") != 0).any():
             raise ValueError("the sample weights are all zero, so there is nothing to fit")
-        self.X_, self.y_ = predictors.copy(), labels.y.copy()
+        self.X_, self.y_ = deepcopy(predictors), labels.y.copy()
         self.weights_ = None if weights is None else as_array(weights, "weights").copy()
         self._choose_window()
         self._smooth(self.X_[:0])  # checks the parameters, at no targets

@@ -11,7 +11,7 @@ import numpy as np
 from .._backend.arrays import Array, HostArray, namespace, to_device_of, to_host
 from .._backend.context import Context
 from .._backend.cuda import own_card
-from .._data.arrays import as_floats, computed, to_type_of
+from .._data.arrays import as_array, as_floats, computed, to_type_of
 from .._data.columns import Columns
 from .._data.kinds import is_dask
 from .._data.options import flag, one_of, positive_number
@@ -25,7 +25,7 @@ from .._inference.select import automatic, selection_workload
 from .._inference.tasks import FitStatus
 from .._local.kernels import KernelName
 from .._local.method import Extrapolation, Method, Noise
-from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Width
+from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Targets, Width
 from .methods import DEFAULT_SPAN, checked_spans, loess_method, refuses
 
 
@@ -78,7 +78,9 @@ def fit_loess(
     >>> low.shape, fit.residual_scale.round(1)
     ((2, 3), array([0.1, 0.1, 0.1]))
     """
-    x, y, weights = map(_snapshot, (x, y, weights))
+    x = _snapshot(x, "x")
+    y = _snapshot(y, "y")
+    weights = _snapshot(weights, "weights")
     table_at = partial(Table, x, y, weights=weights, paired=flag(paired, "paired"), axis=axis)
     table = table_at(None)
     method = loess_method(
@@ -95,12 +97,14 @@ def fit_loess(
     return plan_table(fit, table, work, device)
 
 
-def _snapshot(value: Any) -> Any:
+def _snapshot(value: Any, name: str) -> Any:
     if hasattr(type(value), "dims") and is_dask(getattr(value, "data", None)):
         return value.copy(data=computed(value.data)).compute()  # its coordinates may be lazy too
     if is_dask(value):
         return computed(value)
-    return deepcopy(value.detach() if compat.is_torch_array(value) else value)
+    return deepcopy(
+        as_array(value, name) if compat.is_torch_array(value) or compat.is_jax_array(value) else value
+    )
 
 
 def _on_own_card(
@@ -112,6 +116,16 @@ def _on_own_card(
             return member(fit, *args, **kwargs)
 
     return on_own_card
+
+
+def _refuses_bare_share(interval: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    @wraps(interval)
+    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        if len(args) == 2 and isinstance(value := args[1], float) and 0 < value < 1 and "level" not in kwargs:
+            raise ValueError(f"{value} could be a target or a level; pass at={value} or level={value}")
+        return interval(*args, **kwargs)
+
+    return checked
 
 
 class LoessFit:
@@ -204,13 +218,13 @@ class LoessFit:
         return self._table.labelled_features(self._freedom(), "df")
 
     @_on_own_card
-    def predict(self, at: ArrayLike | None = None) -> Container:
+    def predict(self, at: Targets | None = None) -> Container:
         """The fit at `at`, which is as in `loess` and by default x."""
         table = self._table_at(at)
         return self._labelled(table, self._run(FIT, table)["values"])
 
     @_on_own_card
-    def derivative(self, at: ArrayLike | None = None, *, per: Width | None = None) -> Container:
+    def derivative(self, at: Targets | None = None, *, per: Width | None = None) -> Container:
         """The slope of the local polynomial at `at`, for one predictor. NaN where a window has one x.
 
         It is the change in y `per` this length of x: by default 1, and a time delta if x holds times.
@@ -225,7 +239,7 @@ class LoessFit:
         return self._labelled(table, self._run(tasks.SLOPES, table)["slopes"] * length)
 
     @_on_own_card
-    def stderr(self, at: ArrayLike | None = None) -> Container:
+    def stderr(self, at: Targets | None = None) -> Container:
         """The standard error of the fit at `at`."""
         table = self._table_at(at)
         if self._method.noise == "auto":
@@ -233,10 +247,11 @@ class LoessFit:
         factors = self._run(tasks.STDERR_FACTORS, table)["stderr_factors"]
         return self._labelled(table, factors * self._along(self._scale(), factors))
 
+    @_refuses_bare_share
     @_on_own_card
     def interval(
         self,
-        at: ArrayLike | None = None,
+        at: Targets | None = None,
         level: float = 0.95,
         *,
         kind: Literal["confidence", "prediction"] = "confidence",
@@ -255,10 +270,6 @@ class LoessFit:
         weight : float
             The prior weight of that observation.
         """
-        if isinstance(at, float):
-            raise ValueError(
-                f"at must be an array of targets; got {at}. If that is the level, pass level={at}"
-            )
         if positive_number(level, "level") >= 1:
             raise ValueError(f"level must lie between 0 and 1, like 0.95; got {level}")
         predicts = one_of(kind, "kind", ("confidence", "prediction")) == "prediction"

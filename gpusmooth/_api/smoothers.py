@@ -15,16 +15,16 @@ from .._execute.task import FIT, workload
 from .._inference.select import automatic, selection_workload
 from .._local.kernels import KernelName
 from .._local.method import Extrapolation, Method
-from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Widths
+from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Targets, Values, Widths
 from .methods import DEFAULT_SPAN, checked_spans, is_auto, kernel_method, loess_method
 
 
 @entry_point
 def loess(
     x: ArrayLike,
-    y: ArrayLike,
+    y: Values,
     *,
-    at: ArrayLike | None = None,
+    at: Targets | None = None,
     span: Spans | Auto = DEFAULT_SPAN,
     neighbors: int | None = None,
     degree: Degree = 1,
@@ -49,11 +49,12 @@ def loess(
     ----------
     x : array, shape (n,) or (n, d), or str
         Predictors, in any order: numbers, dates or time deltas. A name, or a list of d names,
-        picks coordinates of a DataArray `y` or index levels of a pandas one.
+        picks coordinates of an xarray `y`, index levels of a pandas one or columns of a polars one.
     y : array, with n samples along `axis`
-        Every other axis indexes features. It may be from pandas, xarray or Dask, or sparse.
-    at : array, shape (m,) or (m, d), optional
-        Where to evaluate the fit; `x` by default. With `paired`, it may also have the
+        Every other axis indexes features. It may be from pandas, polars, xarray or Dask, or sparse.
+    at : array, shape (m,) or (m, d), or one target, optional
+        Where to evaluate the fit; `x` by default. One target drops the axis, and dates may be text.
+        With `paired`, it may also have the
         shape of `y` with m for n.
     span : float, one per feature, or "auto"
         The share of a feature's rows in each window. Above 1, the bandwidth grows with its root.
@@ -122,9 +123,9 @@ def loess(
 @entry_point
 def kernel_smooth(
     x: ArrayLike,
-    y: ArrayLike,
+    y: Values,
     *,
-    at: ArrayLike | None = None,
+    at: Targets | None = None,
     bandwidth: Widths | Auto | None = None,
     fwhm: Widths | Auto | None = None,
     kernel: KernelName = "gaussian",
@@ -143,14 +144,15 @@ def kernel_smooth(
     ----------
     x : array, shape (n,) or (n, d), or str
         Predictors, in any order: numbers, dates or time deltas. A name, or a list of d names,
-        picks coordinates of a DataArray `y` or index levels of a pandas one.
+        picks coordinates of an xarray `y`, index levels of a pandas one or columns of a polars one.
     y : array, with n samples along `axis`
-        Every other axis indexes features. It may be from pandas, xarray or Dask, or sparse.
-    at : array, shape (m,) or (m, d), optional
-        Where to evaluate the fit; `x` by default.
+        Every other axis indexes features. It may be from pandas, polars, xarray or Dask, or sparse.
+    at : array, shape (m,) or (m, d), or one target, optional
+        Where to evaluate the fit; `x` by default. One target drops the axis, and dates may be text.
     bandwidth : float or time delta, an array of them, or "auto"
         σ for the Gaussian kernel and the radius for the others, in the units of `x`. An array has
         one for each predictor or, if there is only one predictor, for each feature.
+        A time delta may be text, such as ``"3D"``.
         ``"auto"`` takes what `select_bandwidth` would choose for each feature by itself.
     fwhm : float or time delta, or an array of them
         The kernel's full width at half maximum, instead of `bandwidth`.
