@@ -21,6 +21,7 @@ from .._grid.containers import by_slabs, even_step, renormalized
 from .._grid.longitudes import around_the_circle, closes_the_circle, continued, reaches_around
 from .._grid.mask import read_mask, within
 from .._grid.run import GridFilter
+from .._grid.transpose import transposed
 from .._local.kernels import FWHM_PER_SIGMA
 from .hints import ArrayLike, Axis, Container, Values, WidthsByAxis
 from .smoothers import kernel_smooth
@@ -148,7 +149,12 @@ def _plan(
     def job(context: Context) -> Container:
         return smooth(partial(_smooth_even, grid, context=context), context.option)
 
-    return plan(job, placeholder(y) if is_sparse(y) else y, device, partial(grid.estimate, y))
+    def backward(upstream: Array, context: Context) -> Array:
+        # Only a tensor has a gradient, and it has no uneven coordinates.
+        return transposed(grid, y if mask is None else within(y, mask), upstream, context)
+
+    planned = plan(job, placeholder(y) if is_sparse(y) else y, device, partial(grid.estimate, y))
+    return planned._replace(transposed=backward)
 
 
 def _modes(labels: Labels, mode: Any, axes: list[int]) -> dict[int, Mode]:

@@ -4,14 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from .._backend.arrays import HostArray
+from .._backend.arrays import Array, HostArray
 from .._backend.context import Context
 from .._data.arrays import to_type_of
 from .._data.options import flag, given_width, one_per, positive_numbers
 from .._data.table import Table
 from .._execute.plan import Plan, entry_point, lazy_plan
 from .._execute.run import plan_table, run
-from .._execute.task import FIT, workload
+from .._execute.task import FIT, TRANSPOSED, workload
 from .._inference.select import automatic, selection_workload
 from .._local.kernels import KernelName
 from .._local.method import Extrapolation, Method
@@ -212,7 +212,14 @@ def _plan(table: Table, method: Method, widths: HostArray | None, device: str) -
             fit = run(table, work, widths, FIT, context)
         return table.labelled(to_type_of(fit["values"], table.y.array))
 
-    return plan_table(smooth, table, work, device)
+    def transposed(upstream: Array, context: Context) -> Array:
+        assert widths is not None
+        backward = table.with_upstream(upstream)
+        found = run(backward, workload(backward, method, widths, TRANSPOSED), widths, TRANSPOSED, context)
+        return to_type_of(found["gradient"], table.y.array)
+
+    planned = plan_table(smooth, table, work, device)
+    return planned._replace(transposed=transposed) if method.linear and widths is not None else planned
 
 
 def _smooth_chunk(method: Method, device: str, table: Table, widths: HostArray | None) -> Container:

@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .._backend.arrays import Array, HostArray
+from .._backend.arrays import Array, HostArray, namespace
 from .arrays import as_array, as_floats, is_single_precision, loaded, to_type_of
 from .columns import Columns
 from .coordinates import Ruler
@@ -100,6 +100,7 @@ class Table:
         self.own_weights = weights is not None and weights.ndim > 1
         self.weights = None if weights is None else self._weights(weights)
         self.robust: Columns | None = None  # the weights of a robust fit's last pass, once they are known
+        self.upstream: Columns | None = None  # for a backward pass, the gradient at the targets
         self.arrays = x, y, at, weights
 
     def _read_targets(self, at: Any) -> Any:
@@ -137,10 +138,19 @@ class Table:
         table.targets = self.y.rows
         return table
 
+    def with_upstream(self, gradient: Array) -> "Table":
+        """Given the gradient with respect to a `labelled` result."""
+        table = copy(self)
+        if self.scalar_target:
+            gradient = namespace(gradient).expand_dims(gradient, axis=self.axis)
+        table.upstream = Columns(gradient, self.axis)
+        return table
+
     def own_columns(self) -> dict[str, Columns]:
         """The attributes that have a column for each feature."""
         own = {"y": True, "x": self.paired, "at": self.own_targets, "weights": self.own_weights}
         own["robust"] = self.robust is not None
+        own["upstream"] = self.upstream is not None
         return {name: getattr(self, name) for name in own if own[name]}
 
     def with_columns(self, blocks: dict[str, Array]) -> "Table":

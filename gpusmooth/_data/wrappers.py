@@ -60,6 +60,13 @@ def refuse_units(value: Any, name: str) -> None:
         )
 
 
+def needs_gradient(value: Any) -> bool:
+    """Whether torch is recording what is done to it, for a backward pass."""
+    return bool(
+        compat.is_torch_array(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+    )
+
+
 def _without_gradient(value: Any, name: str) -> Any:
     if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
         raise TypeError(
@@ -71,7 +78,7 @@ def _without_gradient(value: Any, name: str) -> Any:
     if is_tensor:
         torch = sys.modules["torch"]
         has_tangent = torch.autograd.forward_ad.unpack_dual(value).tangent is not None
-        tracked = (tracked and torch.is_grad_enabled()) or has_tangent
+        tracked = needs_gradient(value) or has_tangent
     if tracked:
         raise TypeError(
             f"{name} requires a gradient, which this call would lose. If none is needed, pass {name}.detach()"

@@ -130,16 +130,18 @@ class SmootherMatrix:
         """L·y for (g, n, k) values."""
         return self.fit(y).values
 
-    def rmatmul(self, values: Array) -> Array:
-        """Lᵀ·values for (g, m, k) values."""
+    def rmatmul(self, values: Array, slopes: Array | None = None) -> Array:
+        """As `Fitter.rmatmul`."""
         xp, (groups, rows) = self.context.xp, self.geometry.x[0].shape
-        values = self.tiling.to_tile_order(values)
+        factors = [self.tiling.to_tile_order(array) for array in (values, slopes) if array is not None]
         total = xp.zeros((groups, rows, values.shape[2]), dtype=values.dtype, device=self.context.device)
         for stacks, _ in self.tiling.batches():
             for stack in stacks:
-                entries = self.entries(stack, values.dtype).values
-                for part, within in stack.parts:
-                    add_at(total, part.rows, entries[within].mT @ values[:, part.targets, :])
+                matrices = self.entries(stack, values.dtype, slopes=slopes is not None)
+                for factor, entries in zip(factors, matrices, strict=False):
+                    entries = xp.where(xp.isnan(entries), 0.0, entries)
+                    for part, within in stack.parts:
+                        add_at(total, part.rows, entries[within].mT @ factor[:, part.targets, :])
         return total
 
     def fit(

@@ -3,7 +3,7 @@
 import math
 from functools import cache, reduce
 from operator import and_
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from .._local.geometry import Geometry, Points, bounding_box, relative_weights, 
 from .._local.method import Method
 from .._local.smoother import Block
 from .groups import Gaps, Group
+from .task import Length
 
 
 def blocks_of(features: HostArray, size: int) -> list[Index]:
@@ -68,6 +69,7 @@ class Arranged(NamedTuple):
     """A geometry, and how it relates to the table."""
 
     geometry: Geometry
+    rows: Sorted
     targets: Sorted
     kept: Array | None  # (g, n): the places of the geometry's rows among the sorted ones, if any is absent
 
@@ -160,7 +162,9 @@ class TableBlocks:
             return arranged, rows.order if arranged.kept is None else arranged.kept
         return arranged, gather(rows.order, arranged.kept)
 
-    def read_shared(self, features: Index, order: Array | None, group: Group) -> tuple[Block, Array | None]:
+    def read_shared(
+        self, features: Index, order: Array | None, targets: Sorted, group: Group
+    ) -> tuple[Block, Array | None]:
         """A (1, n, k) block and, if the group's gaps are unknown, which features turn out to have some."""
         table, context, xp = self.table, self._context, self._context.xp
         if group.engine.reads_sparse:
@@ -189,6 +193,7 @@ class TableBlocks:
             relative_weights(prior)[0],
             robust,
             skip_centering=one_product and not table.single,
+            upstream=table.upstream.read(features, context, targets.order) if table.upstream else None,
             has_gaps=group.gaps == "as weights",
         )
         return block, gapped
@@ -207,18 +212,28 @@ class TableBlocks:
             return (values if arranged.kept is None else gather(values, arranged.kept))[..., None]
 
         robust = None if table.robust is None else column(self._by_feature(table.robust, features, rows))
-        return arranged, Block(column(y), self._precision, robust=robust)
+        upstream = self._by_feature(table.upstream, features, targets)[..., None] if table.upstream else None
+        return arranged, Block(column(y), self._precision, robust=robust, upstream=upstream)
 
-    def write(self, result: Result, length: Any, features: Index, values: Array, arranged: Arranged) -> None:
-        """Store an output, of a `length` as in `Task.outputs`, in the table's order."""
+    def write(
+        self,
+        result: Result,
+        length: Length,
+        features: Index,
+        values: Array,
+        arranged: Arranged,
+        absent: float,
+    ) -> None:
+        """Store an output in the table's order."""
         if isinstance(length, int):
             result.write(features, values, None)
             return
         if length == "rows" and arranged.kept is not None:
-            values = scatter(values, arranged.kept, self.table.y.rows, math.nan)
-        if arranged.targets.known is not None:
-            values = self._context.xp.where(arranged.targets.known[..., None], values, math.nan)
-        result.write(features, values, arranged.targets.order)
+            values = scatter(values, arranged.kept, self.table.y.rows, absent)
+        points = arranged.rows if length == "rows" else arranged.targets
+        if points.known is not None:
+            values = self._context.xp.where(points.known[..., None], values, absent)
+        result.write(features, values, points.order)
 
     def _points(self, features: Index) -> tuple[Sorted, Sorted]:
         """The rows and the targets of `features`; the same object if there is no `at`."""
@@ -277,4 +292,4 @@ class TableBlocks:
             geometry = geometry._replace(extent=bounding_box(x))
         if targets is not rows or kept is not None:
             geometry = geometry._replace(at=tuple(map(for_each, targets.points)))
-        return Arranged(geometry, targets, kept)
+        return Arranged(geometry, rows, targets, kept)

@@ -15,12 +15,13 @@ from .._backend.cuda import own_card
 from .._backend.progress import watched
 from .._config import LEAST_MEMORY, host_memory
 from .._data.kinds import is_dataset
+from .._data.wrappers import needs_gradient
 from .device import Estimate, choose_device
 
 log = logging.getLogger("gpusmooth")
 
-# These return a table like y, so their results for the variables of a Dataset make a Dataset.
-TAKE_DATASETS = ("loess", "kernel_smooth", "gaussian_smooth")
+# These return a table like y. So they can smooth a Dataset variable by variable, and pass on a gradient.
+SMOOTHERS = ("loess", "kernel_smooth", "gaussian_smooth")
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -32,6 +33,7 @@ class Plan(NamedTuple, Generic[Returned]):
     job: Callable[[Context], Returned]
     context: Context
     reason: str | None  # for that device; None if the job only builds a Dask graph, whose tasks choose theirs
+    transposed: Callable[[Array, Context], Array] | None = None  # if the job is linear in y
 
     def execute(self) -> Returned:
         """Whenever a device runs out of memory, the job starts again in smaller blocks."""
@@ -80,15 +82,24 @@ def entry_point(planner: Callable[Arguments, Plan[Returned]]) -> Callable[Argume
     @wraps(planner)
     def function(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         y = y_of(args, kwargs)
-        if is_dataset(y) and planner.__name__ in TAKE_DATASETS:
+        if is_dataset(y) and planner.__name__ in SMOOTHERS:
             from .._data.dataset import smooth_variables
 
             return cast(Returned, smooth_variables(function, signature.bind(*args, **kwargs).arguments))
         with own_card(y):
+            if planner.__name__ in SMOOTHERS and needs_gradient(y):
+                from .autograd import with_gradient
+
+                return cast(Returned, with_gradient(plan_only(*args, **kwargs), y))
             return planner(*args, **kwargs).execute()
 
     def plan_only(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Plan[Returned]:
-        with own_card(y_of(args, kwargs)):
+        y = y_of(args, kwargs)
+        with own_card(y):
+            if planner.__name__ in SMOOTHERS and needs_gradient(y):
+                bound = signature.bind(*args, **kwargs)
+                bound.arguments["y"] = y.detach()
+                return planner(*bound.args, **bound.kwargs)
             return planner(*args, **kwargs)
 
     (returned,) = signature.return_annotation.__args__

@@ -29,18 +29,19 @@ def run(table: Table, work: Workload, widths: HostArray, task: Task, context: Co
 
     The outputs are on the context's device if y is there, and else in NumPy.
     """
-    if "targets" not in task.outputs.values():
+    if not task.uses_targets:
         table = table.at_rows()
     work = work._replace(device=context.kind, features=table.y.count)
     streamed = not (context.on_host or table.y.is_on(context))
     results = {}
     for name, length in task.outputs.items():
-        rows = length if isinstance(length, int) else table.targets
+        rows = length if isinstance(length, int) else table.targets if length == "targets" else table.y.rows
         results[name] = Result(
             table.y, table.axis, rows, table.single and not task.float64, context, flat=streamed
         )
     if not (table.y.count and table.targets):
-        pass
+        for result in results.values():
+            result.view[...] = 0.0  # without targets, a gradient is 0
     elif streamed:
         _stream(table, work, widths, task, context, results)
     else:
@@ -101,7 +102,7 @@ def _run_group(
         """Return which of the block's features are left undone, or None if none is."""
         if engine.shared:
             arranged, worker = shared, shared_worker
-            block, gapped = blocks.read_shared(features, order, group)
+            block, gapped = blocks.read_shared(features, order, shared.targets, group)
             if isinstance(gapped, np.ndarray) and gapped.all():
                 return gapped
         else:
@@ -110,7 +111,7 @@ def _run_group(
             worker = task.prepare(arranged.geometry, matrix_of)
         outputs = worker(block)
         for name, length in task.outputs.items():
-            blocks.write(results[name], length, features, getattr(outputs, name), arranged)
+            blocks.write(results[name], length, features, getattr(outputs, name), arranged, task.absent)
         return getattr(outputs, "doubtful", None) if gapped is None else gapped
 
     size, parallel = engine.blocking(work, context)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -11,13 +12,16 @@ from .._data.table import Table
 from .._engines.matrix import SmootherMatrix
 from .._engines.protocol import Needs, Workload
 from .._local.geometry import Geometry
+from .._local.interpolate import InterpolatedSurface
 from .._local.method import Method
-from .._local.smoother import Block, Smoother
+from .._local.smoother import Block, Smoother, prepared
 
 SAMPLED_ROWS = 256
 
 # Returns an object with the task's outputs as attributes and, if any may be, its `doubtful` columns.
 Worker = Callable[[Block], Any]
+# An output has a value for each target, for each present row, or this many numbers for each feature.
+Length = Literal["targets", "rows"] | int
 
 
 class MatrixOf(Protocol):
@@ -28,14 +32,23 @@ class MatrixOf(Protocol):
 
 class Task(NamedTuple):
     prepare: Callable[[Geometry, MatrixOf], Worker]
-    # Each output has a value for each target, for each present row, or this many numbers for each feature.
-    outputs: dict[str, Literal["targets", "rows"] | int]
+    outputs: dict[str, Length]
     needs: Needs = None
     # Features share a geometry only if the smoother matrix that the task looks into is the same for all:
     # that with their prior weights, or with their robust ones too.
     inspects: Literal["prior", "robust"] | None = None
     candidates: int = 1  # how many widths it fits
     float64: bool = True  # whether the outputs are, even for float32 y
+    backward: bool = False  # whether it reads the table's `upstream` gradient
+
+    @property
+    def uses_targets(self) -> bool:
+        return self.backward or "targets" in self.outputs.values()
+
+    @property
+    def absent(self) -> float:
+        """What an output holds for a row that is absent."""
+        return 0.0 if self.backward else math.nan
 
     def can_share(self, work: Workload) -> bool:
         if self.inspects == "robust":
@@ -48,13 +61,27 @@ FIT = Task(
 )
 
 
+def _transposed(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+    ready = prepared(geometry)[0]
+    matrix = InterpolatedSurface(ready, matrix_of, 1) if ready.method.interpolate else matrix_of(ready)
+
+    def work(block: Block) -> SimpleNamespace:
+        assert block.upstream is not None
+        return SimpleNamespace(gradient=matrix.rmatmul(block.upstream))
+
+    return work
+
+
+TRANSPOSED = Task(_transposed, {"gradient": "rows"}, inspects="prior", float64=False, backward=True)
+
+
 def workload(table: Table, method: Method, widths: HostArray, task: Task = FIT) -> Workload:
     """For features, or candidates, of these `widths`."""
     only_multiplied = task is FIT and method.linear and not table.own_weights
     return Workload(
         method,
         table.y.rows,
-        table.targets if "targets" in task.outputs.values() else table.y.rows,
+        table.targets if task.uses_targets else table.y.rows,
         table.y.count,
         _window_share(table, method, float(widths.sum()) / max(len(widths), 1)),
         own_weights=table.own_weights,

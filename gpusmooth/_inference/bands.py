@@ -13,12 +13,19 @@ import numpy as np
 
 from .._backend.arrays import Array, namespace
 from .._engines.matrix import SmootherMatrix
-from .._execute.task import MatrixOf, Task, Worker
+from .._execute.task import Length, MatrixOf, Task, Worker
 from .._local.extrapolate import hide_outside
 from .._local.geometry import Fit, Geometry
 from .._local.smoother import Block, either, prepared
 from .residuals import INTERPOLATING, LEAST_SLOPE, has_collapsed, standardised
-from .serial import LagOne, absorbed_share, chance_correlation, inflation, sum_of_products
+from .serial import (
+    Autocorrelation,
+    absorbed_share,
+    chance_correlation,
+    inflation,
+    noise_correlation,
+    sum_of_products,
+)
 from .statistics import row_count
 from .variances import RowLeverage, at_each_target, variance_factor
 
@@ -43,7 +50,7 @@ def band(level: float | None, new_weight: float | None) -> Task:
 
     With the prior weight of a new observation, the interval is for that and not for the curve.
     """
-    outputs = {"half_width": "targets", "values": "targets"}
+    outputs: dict[str, Length] = {"half_width": "targets", "values": "targets"}
     return Task(partial(_band, level, new_weight), outputs, needs="squares", inspects="prior")
 
 
@@ -98,7 +105,7 @@ class _NoiseEstimator:
     def __init__(self, geometry: Geometry, matrix: SmootherMatrix, matrix_of: MatrixOf) -> None:
         self._geometry, self._matrix = geometry, matrix
         self._leverage = RowLeverage(geometry, matrix_of)
-        self._lag_one = LagOne(geometry)
+        self._autocorrelation = Autocorrelation(geometry)
 
     def noise(self, block: Block) -> tuple[RowNoise, Fit]:
         """That of a `standardised` block, and its fit."""
@@ -111,7 +118,8 @@ class _NoiseEstimator:
             plain = self._matrix.fit(root * (5.0 * root - 4.0), leverage=True)
             collapsed = has_collapsed(geometry, block, residuals)
             residuals *= block.robust
-            residuals /= xp.maximum(plain.values, xp.where(collapsed, xp.nan, LEAST_SLOPE))
+            residuals /= xp.maximum(plain.values, LEAST_SLOPE)
+            residuals = xp.where(collapsed, xp.nan, residuals)
         if geometry.weights is not None:
             residuals *= xp.sqrt(geometry.weights)[..., None]
         leverage = xp.clip(self._leverage(plain), 0.0, 1.0)[..., None]
@@ -119,7 +127,7 @@ class _NoiseEstimator:
         rows = row_count(geometry)[:, None, None]
         absorbed = xp.sum(1.0 - kept, axis=1, keepdims=True) / rows
         squares = sum_of_products(residuals, residuals)
-        correlation = self._lag_one(residuals, squares, absorbed)
+        correlation = noise_correlation(self._autocorrelation(residuals, squares), absorbed)
         correlation = xp.where(correlation > chance_correlation(rows), correlation, 0.0)
         pooled = squares / xp.where(absorbed < 1.0 - INTERPOLATING, rows * (1.0 - absorbed), xp.nan)
         variances = residuals * residuals

@@ -6,6 +6,7 @@ hold the signal that it cannot follow, so what they show is checked on finer sca
 
 from functools import reduce
 from operator import add, and_, mul
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,50 +15,75 @@ from .._execute.task import MatrixOf
 from .._local.geometry import Geometry
 from .._local.kernels import KERNELS
 from .._local.method import Method, neighbors_in_span
-from .serial import LagOne, chance_correlation, sum_of_products
+from .serial import Autocorrelation, absorbed_share, chance_correlation, noise_correlation, sum_of_products
 from .statistics import row_count
 
 # Fewer rows cannot tell correlation from signal.
 LEAST_ROWS = 30
 # The pilots are local quadratics of these spans, with at least these many rows.
-PILOTS = ((0.15, 30), (0.04, 20))
+WIDE = (0.15, 30)
+NARROW = (0.04, 20)
 # Such a fit absorbs the noise of this many rows in each window.
 ABSORBED_ROWS = 3.2
+# The lag-1 correlation of its residuals stays below 1 by this many absorbed shares, even for a random walk.
+RANDOM_WALK = 4.0
+# An oscillation that the narrow pilot misses has half its period near one of these.
+LATER_LAGS = (3, 4, 6, 8, 11, 15)
 # Of differences, whose order this is, a polynomial of lower degree leaves nothing.
 ORDER = 3
 # The standard error of the log of their ratio at lags 2 and 1, times √rows.
 RATIO_ERROR = 2.5
 
 
+class SerialNoise(NamedTuple):
+    """(g, 1, k) each."""
+
+    correlation: Array  # 0 where it does not show
+    variance: Array  # of a row of weight 1
+
+
 class PilotCorrelation:
     """For a geometry with one predictor, whose targets are its rows."""
 
     def __init__(self, geometry: Geometry, matrix_of: MatrixOf) -> None:
-        self._weights, self._rows = geometry.weights, row_count(geometry)[:, None, None]
-        self._lag_one, self._bound = LagOne(geometry), DifferenceBound(geometry)
-        self._pilots = []
-        for span, fewest in PILOTS:
-            wanted = np.maximum(neighbors_in_span(span, geometry.counts), fewest)
-            neighbors = np.minimum(wanted.astype(np.int64), geometry.counts)
-            pilot = geometry._replace(
-                method=Method(KERNELS["tricube"], degree=2, predictors=1),
-                widths=np.ones(len(wanted)),
-                neighbors=neighbors,
-            )
-            absorbed = to_device_of(ABSORBED_ROWS / neighbors[:, None, None], geometry.x[0])
-            self._pilots.append((matrix_of(pilot), absorbed))
+        self._rows = row_count(geometry)[:, None, None]
+        self._autocorrelation, self._bound = Autocorrelation(geometry), DifferenceBound(geometry)
+        self._wide, self._narrow = (_Pilot(geometry, matrix_of, *size) for size in (WIDE, NARROW))
 
-    def __call__(self, y: Array) -> Array:
-        """The (g, 1, k) correlation, or 0 where it does not show."""
-        xp, found = namespace(y), []
-        for matrix, absorbed in self._pilots:
-            residuals = y - matrix.fit(y).values
-            if self._weights is not None:
-                residuals *= xp.sqrt(self._weights)[..., None]
-            found.append(self._lag_one(residuals, sum_of_products(residuals, residuals), absorbed))
-        (wide, narrow), chance = found, chance_correlation(self._rows)
-        shown = (wide > chance) & (self._rows >= LEAST_ROWS)
-        return xp.where(shown, xp.minimum(xp.minimum(wide, narrow + chance), self._bound(y)), 0.0)
+    def __call__(self, y: Array) -> SerialNoise:
+        xp, chance = namespace(y), chance_correlation(self._rows)
+        residuals, squares = self._wide.residuals(y)
+        first, *later = (self._autocorrelation(residuals, squares, lag) for lag in (1, *LATER_LAGS))
+        wide = noise_correlation(first, self._wide.absorbed)
+        oscillates = xp.min(xp.stack(later), axis=0) < -(0.5 * first + chance)
+
+        residuals, squares = self._narrow.residuals(y)
+        first, absorbed = self._autocorrelation(residuals, squares), self._narrow.absorbed
+        smoother_than_noise = first > 1.0 - RANDOM_WALK * absorbed + chance
+        narrow = noise_correlation(first, absorbed)
+
+        correlation = xp.minimum(xp.minimum(wide, narrow + chance), self._bound(y))
+        shown = (wide > chance) & (self._rows >= LEAST_ROWS) & ~oscillates & ~smoother_than_noise
+        variance = squares / self._rows / (1.0 - absorbed_share(correlation, absorbed))
+        return SerialNoise(xp.where(shown, correlation, 0.0), variance)
+
+
+class _Pilot:
+    def __init__(self, geometry: Geometry, matrix_of: MatrixOf, span: float, fewest: int) -> None:
+        wanted = np.maximum(neighbors_in_span(span, geometry.counts), fewest)
+        neighbors = np.minimum(wanted.astype(np.int64), geometry.counts)
+        method = Method(KERNELS["tricube"], degree=2, predictors=1)
+        self._matrix = matrix_of(
+            geometry._replace(method=method, widths=np.ones(len(wanted)), neighbors=neighbors)
+        )
+        self.absorbed = to_device_of(ABSORBED_ROWS / neighbors[:, None, None], geometry.x[0])
+
+    def residuals(self, y: Array) -> tuple[Array, Array]:
+        """Those of rows of weight 1, and their sum of squares."""
+        residuals, weights = y - self._matrix.fit(y).values, self._matrix.geometry.weights
+        if weights is not None:
+            residuals *= namespace(y).sqrt(weights)[..., None]
+        return residuals, sum_of_products(residuals, residuals)
 
 
 class DifferenceBound:

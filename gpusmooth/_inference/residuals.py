@@ -95,7 +95,8 @@ def has_collapsed(geometry: Geometry, block: Block, residuals: Array) -> Array:
 
 def _collapsed(geometry: Geometry, block: Block, sizes: Array, cutoff: Array) -> Array:
     usual = mean_over_rows(geometry, sizes)
-    return (cutoff < COLLAPSED * usual) & (usual > block.rounding(geometry))
+    collapsed: Array = (cutoff < COLLAPSED * usual) & (usual > block.rounding(geometry))
+    return collapsed
 
 
 def removes_signal(geometry: Geometry, y: Array, robust: Array) -> Array:
@@ -110,7 +111,7 @@ def removes_signal(geometry: Geometry, y: Array, robust: Array) -> Array:
     mostly_tied = mean_over_rows(geometry, xp.astype(offsets == 0, xp.float64)) > 0.5
     sizes = xp.abs(offsets)
     left = mean_over_rows(geometry, sizes * robust) / mean_over_rows(geometry, robust)
-    removed = mostly_tied & (2.0 * left < mean_over_rows(geometry, sizes))
+    removed: Array = mostly_tied & (2.0 * left < mean_over_rows(geometry, sizes))
     if len(geometry.x) > 1:
         return removed
     rejected = xp.astype(robust == 0, xp.float64)
@@ -122,7 +123,8 @@ def removes_signal(geometry: Geometry, y: Array, robust: Array) -> Array:
     running = xp.cumulative_sum(rejected[..., 0], axis=1, include_initial=True)
     ends = xp.minimum(positions(y.shape[1], y) + xp.astype(length[..., 0], xp.int64), y.shape[1])
     longest = xp.max(gather(running, ends) - running[:, :-1], axis=1)[:, None, None]
-    return removed | (longest >= length)
+    removed |= longest >= length
+    return removed
 
 
 def _pseudo_values(geometry: Geometry, block: Block, fit: Array, robust: Array) -> Array:

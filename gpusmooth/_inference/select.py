@@ -17,12 +17,12 @@ from .._backend.context import Context
 from .._data.table import Table
 from .._engines.protocol import Workload
 from .._execute.run import summaries
-from .._execute.task import MatrixOf, Task, Worker, workload
+from .._execute.task import Length, MatrixOf, Task, Worker, workload
 from .._local.geometry import Geometry
 from .._local.method import Method
 from .._local.smoother import Block, Smoother
 from .candidates import default_factors, default_spans, least_neighbors, narrowest_factors, ranges_and_finest
-from .pilot_correlation import LEAST_ROWS, PilotCorrelation
+from .pilot_correlation import LEAST_ROWS, PilotCorrelation, SerialNoise
 from .residuals import robust_pilot, squared_residuals, standardised, weighted_sum, winsorised
 from .serial import inflation
 from .statistics import row_count
@@ -34,9 +34,8 @@ MOST_CANDIDATES = 1000
 ALONE = 1 - 1e-8
 # Scores this close differ by rounding, as when ties in x make several spans one fit.
 TIE = 1e-9
-# GCV has 2. An estimated correlation needs a little more, since too narrow a window costs the most.
-SERIAL_PENALTY = 2.3
-MOST_SHARE = 0.95
+# Cp has 2. An estimated correlation needs a little more, since too narrow a window costs the most.
+SERIAL_PENALTY = 2.6
 
 
 def automatic(table: Table, method: Method, context: Context) -> tuple[Method, HostArray]:
@@ -60,7 +59,7 @@ def selection_workload(table: Table, method: Method, widths: HostArray | None = 
 
 
 def _scoring(widths: HostArray, least: int, criterion: Criterion) -> Task:
-    outputs: dict[str, Literal["targets", "rows"] | int] = {"scores": len(widths), "rows": 1}
+    outputs: dict[str, Length] = {"scores": len(widths), "rows": 1}
     prepare = partial(_scorer, widths, least, criterion)
     return Task(prepare, outputs, needs="leverage", inspects="prior", candidates=len(widths))
 
@@ -107,8 +106,8 @@ def _scorer(
     plain = geometry.at_rows()._replace(method=method._replace(iterations=0))
     candidates = [_Candidate(plain, matrix_of, width, least, criterion) for width in widths.tolist()]
     rows = row_count(geometry)[:, None, None]
-    serial = method.noise == "auto" and method.predictors == 1 and geometry.counts.max() >= LEAST_ROWS
-    correlation_of = PilotCorrelation(plain, matrix_of) if serial else None
+    may_be_serial = method.noise == "auto" and method.predictors == 1 and geometry.counts.max() >= LEAST_ROWS
+    serial_noise = PilotCorrelation(plain, matrix_of) if may_be_serial else None
 
     def rounding(block: Block) -> Array:
         """Residuals below our own rounding would choose at random. That of float32 data is just noise."""
@@ -125,8 +124,8 @@ def _scorer(
         log_units = 2.0 * xp.log(unit)
         if geometry.weight_unit is not None:
             log_units = log_units + xp.log(geometry.weight_unit)[..., None]
-        correlation = correlation_of(standard.y) if correlation_of else None
-        scores = xp.concat([each.score(standard, rows, floor, correlation) for each in candidates], axis=1)
+        serial = serial_noise(standard.y) if serial_noise else None
+        scores = xp.concat([each.score(standard, rows, floor, serial) for each in candidates], axis=1)
         return SimpleNamespace(
             scores=scores + log_units, rows=xp.broadcast_to(rows, unit.shape), doubtful=doubtful
         )
@@ -145,7 +144,7 @@ class _Candidate:
         narrow = (method.adaptive and width < 1) & (method.wanted_neighbors(geometry.counts, widths) < least)
         self._penalty = to_device_of(np.where(narrow, math.inf, 0.0)[:, None, None], geometry.x[0])
 
-    def score(self, block: Block, rows: Array, floor: Array, correlation: Array | None) -> Array:
+    def score(self, block: Block, rows: Array, floor: Array, serial: SerialNoise | None) -> Array:
         """The (g, 1, k) log scores of a `standardised` block. A mean square up to `floor` is an exact fit."""
         geometry = self._smoother.geometry
         xp, weights = namespace(block.y), geometry.weights
@@ -161,10 +160,10 @@ class _Candidate:
         else:
             spare = rows - trace - 2.0
             penalty = xp.where(spare > 1 - ALONE, 1.0 + 2.0 * (trace + 1.0) / spare, xp.inf) + self._penalty
-        if correlation is not None:
-            # GCV with tr(L·C) for tr L, where C is the noise's correlation (Altman 1990, JASA 85:749).
-            share = xp.minimum(trace / rows, MOST_SHARE)
-            serial_share = xp.minimum(share * inflation(correlation, 1.0 / share), MOST_SHARE)
-            penalty = penalty + SERIAL_PENALTY * xp.log((1.0 - share) / (1.0 - serial_share))
-        error = weighted_sum(squares, weights) / rows
-        return xp.where(error <= floor, -xp.inf, xp.log(error)) + penalty
+        error = mean_square = weighted_sum(squares, weights) / rows
+        if serial is not None:
+            # Mallows' Cp has tr(L·C) for tr L, where C is the noise's correlation (Altman 1990, JASA 85:749).
+            share = trace / rows
+            excess = share * (inflation(serial.correlation, 1.0 / share) - 1.0)
+            error = error + SERIAL_PENALTY * xp.where(serial.correlation > 0, serial.variance * excess, 0.0)
+        return xp.where(mean_square <= floor, -xp.inf, xp.log(error)) + penalty

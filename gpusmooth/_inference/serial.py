@@ -3,11 +3,8 @@
 Smoothing and correlated errors are reviewed by Opsomer, Wang and Yang 2001, Stat Sci 16:134.
 """
 
-import math
-
 from .._backend.arrays import Array, dot, gather, namespace, searchsorted, to_host
 from .._local.geometry import Geometry
-from .statistics import row_count
 
 MOST_CORRELATION = 0.95
 # A fit is not taken to have absorbed more than this share of the noise's variance.
@@ -36,6 +33,17 @@ def absorbed_share(correlation: Array, if_independent: Array) -> Array:
     return namespace(share).minimum(share, namespace(share).maximum(if_independent, MOST_ABSORBED))
 
 
+def noise_correlation(of_residuals: Array, if_independent: Array) -> Array:
+    """At least 0, from the residuals of a fit that would absorb that share of independent noise."""
+    xp = namespace(of_residuals)
+    correlation = xp.zeros_like(of_residuals)
+    # What the fit absorbs is missing from the products as from the squares, and depends on the answer.
+    for _ in range(STEPS):
+        share = absorbed_share(correlation, if_independent)
+        correlation = xp.clip(share + (1.0 - share) * of_residuals, 0.0, MOST_CORRELATION)
+    return correlation
+
+
 def sum_of_products(left: Array, right: Array) -> Array:
     """(g, 1, k), from (g, n, k) arrays."""
     if left.shape[2] == 1:
@@ -43,13 +51,12 @@ def sum_of_products(left: Array, right: Array) -> Array:
     return namespace(left).sum(left * right, axis=1, keepdims=True)
 
 
-class LagOne:
-    """Estimates the correlation from a fit's residuals."""
+class Autocorrelation:
+    """The correlation of each residual with a later one."""
 
     def __init__(self, geometry: Geometry) -> None:
         xp, x = namespace(geometry.x[0]), geometry.x[0]
         self._geometry = geometry
-        self._rows = row_count(geometry)[:, None, None]
         self._ties: tuple[Array, Array] | None = None
         tied = x[:, 1:] == x[:, :-1]
         if len(geometry.x) == 1 and to_host(
@@ -58,33 +65,29 @@ class LagOne:
             ends = xp.minimum(searchsorted(x, x, "right"), geometry.column(geometry.counts))
             self._ties = searchsorted(x, x), ends
 
-    def __call__(self, residuals: Array, squares: Array, absorbed: Array) -> Array:
-        """The (g, 1, k) correlation, or 0 if it is negative or there are several predictors.
+    def __call__(self, residuals: Array, squares: Array, lag: int = 1) -> Array:
+        """(g, 1, k), and −1 if there is none to see, as with several predictors.
 
-        The `residuals` are those of rows of weight 1, and 0 on padding; `squares` is their sum of squares.
-        The fit would have `absorbed` that share of independent noise.
+        The `residuals` are those of rows of weight 1, and 0 on padding. `squares` is their sum of squares.
         """
         xp = namespace(residuals)
-        correlation = xp.zeros_like(squares)
         if len(self._geometry.x) > 1:
-            return correlation
-        seen = self._products(residuals) / xp.where(squares > 0, squares, math.inf)
-        seen = xp.where(squares > 0, seen, -1.0)
-        # What the fit absorbs is missing from the products as from the squares, and depends on the answer.
-        for _ in range(STEPS):
-            share = absorbed_share(correlation, absorbed)
-            correlation = xp.clip(share + (1.0 - share) * seen, 0.0, MOST_CORRELATION)
-        return correlation
+            return -xp.ones_like(squares)
+        return xp.where(squares > 0, self._products(residuals, lag) / squares, -1.0)
 
-    def _products(self, residuals: Array) -> Array:
-        """Of each row with the next. Rows of equal x have no order, so it is the mean over all orders."""
+    def _products(self, residuals: Array, lag: int) -> Array:
+        """Rows of equal x have no order, so this is the mean over all their orders."""
         if self._ties is None:
-            return sum_of_products(residuals[:, 1:, :], residuals[:, :-1, :])
+            return sum_of_products(residuals[:, lag:, :], residuals[:, :-lag, :])
         xp, (starts, ends) = namespace(residuals), self._ties
         running = xp.cumulative_sum(residuals, axis=1, include_initial=True)
-        unit = 1.0 / xp.astype(ends - starts, xp.float64)[..., None]
-        means = (gather(running, ends) - gather(running, starts)) * unit
+        size = xp.astype(ends - starts, xp.float64)[..., None]
+        means = (gather(running, ends) - gather(running, starts)) / size
         if self._geometry.present is not None:
             means = xp.where(self._geometry.present[..., None], means, 0.0)
         spread = residuals - means
-        return sum_of_products(means[:, 1:, :], means[:, :-1, :]) - sum_of_products(spread * unit, spread)
+        # The share of a run's ordered pairs that are that far apart.
+        pairs = xp.where(size > lag, (size - lag) / (size * (size - 1.0)), 0.0)
+        return sum_of_products(means[:, lag:, :], means[:, :-lag, :]) - sum_of_products(
+            spread * pairs, spread
+        )

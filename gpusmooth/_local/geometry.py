@@ -173,6 +173,12 @@ class Fitter(Protocol):
         only. The leverage is left out where it does not come cheaply with the values.
         """
 
+    def rmatmul(self, values: Array, slopes: Array | None = None) -> Array:
+        """The transpose of a plain fit: (g, n, k) from (g, m, k) factors on its values and slopes.
+
+        An empty window adds nothing.
+        """
+
 
 class Prepare(Protocol):
     """Makes the fitter of a geometry, through which each column will go that many `passes`."""

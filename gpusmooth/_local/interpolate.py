@@ -5,7 +5,7 @@ From Cleveland and Grosse 1991, Stat Comput 1:47, for one predictor.
 
 import numpy as np
 
-from .._backend.arrays import Array, gather, namespace, searchsorted, to_device_of, to_host
+from .._backend.arrays import Array, gather, namespace, positions, searchsorted, to_device_of, to_host
 from .geometry import Fit, Geometry, Prepare, bounding_box
 
 # A cell is split while it holds more than this share of a window's rows.
@@ -52,6 +52,26 @@ class InterpolatedSurface:
             blend *= u
             blend += gather(coefficient, self._cell)
         return Fit(blend, doubtful=exact.doubtful)
+
+    def rmatmul(self, values: Array, slopes: Array | None = None) -> Array:
+        xp, u = namespace(values), self._u
+        # A cell's targets are adjacent, so its sums are differences of running ones.
+        cells = positions(self._width.shape[1] + 1, self._cell)
+        starts = searchsorted(self._cell, xp.broadcast_to(cells, (values.shape[0], cells.shape[0])))
+
+        def by_cell(basis: Array) -> Array:
+            running = gather(xp.cumulative_sum(values * basis, axis=1, include_initial=True), starts)
+            return running[:, 1:, :] - running[:, :-1, :]
+
+        def by_vertex(left: Array, right: Array) -> Array:
+            none = xp.zeros_like(left[:, :1, :])
+            return xp.concat([left, none], axis=1) + xp.concat([none, right], axis=1)
+
+        rise = u * u * (3.0 - 2.0 * u)
+        return self._at_vertices.rmatmul(
+            by_vertex(by_cell(1.0 - rise), by_cell(rise)),
+            by_vertex(self._width * by_cell(u * (1.0 - u) ** 2), self._width * by_cell(u * u * (u - 1.0))),
+        )
 
 
 def _tree_vertices(geometry: Geometry) -> Array:

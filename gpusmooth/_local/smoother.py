@@ -25,6 +25,7 @@ class Block(NamedTuple):
     robust: Array | None = None  # the weights of the last pass, if an earlier run has found them
     offset: Array | None = None  # (g, 1, k): what has been taken off y
     skip_centering: bool = False
+    upstream: Array | None = None  # (g, m, k): for a backward pass, the gradient at the targets
     has_gaps: bool = False  # whether `prior` is 0 in some cells, which are then absent
 
     def remove_offset(self) -> "Block":
