@@ -289,7 +289,12 @@ class KernelRegressor(_LocalRegressor):
 
     def _smooth(self, at: Any) -> Container:
         options = {**self.get_params(), "bandwidth": self.bandwidth_}
-        return kernel_smooth(self.X_, self.y_, at=at, weights=self.weights_, **options)
+        x = self.X_
+        if self.weights_ is not None:
+            # A row that counts as no rows must not widen the table's range either.
+            unused = (np.reshape(self.weights_, (len(x), -1)) == 0).all(axis=1, keepdims=True)
+            x = np.ma.masked_where(np.broadcast_to(unused, x.shape), x)
+        return kernel_smooth(x, self.y_, at=at, weights=self.weights_, **options)
 
 
 def _scott(table: Table) -> HostArray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy, deepcopy
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from typing import Any, Concatenate, Literal
 
 import array_api_compat as compat
@@ -129,7 +129,7 @@ def _refuses_bare_share(interval: Callable[Arguments, Returned]) -> Callable[Arg
 
 
 class LoessFit:
-    """What `fit_loess` returns. All but the fit itself is computed when first asked for.
+    """What `fit_loess` returns. Each member is computed when first asked for.
 
     Results have the array type, labels and device of y. Those with one value for each feature are
     plain numbers if y is a single feature. Statistics are those of R's
@@ -137,8 +137,6 @@ class LoessFit:
 
     Attributes
     ----------
-    fitted : array, shaped like y
-        What `loess` returns.
     span : one for each feature
         As given or chosen; None if `neighbors` was given instead.
     """
@@ -154,7 +152,8 @@ class LoessFit:
         self._device = device
         self._outputs: dict[str, Array] = {}  # by name, of the tasks without targets that have run
         self._robust: dict[Method, Array] = {}
-        self.fitted: Container = self.predict()
+        if self._table.weights is not None:
+            _ = self.fitted  # negative weights are found, and refused, only as they are read
         self.span: Container = (
             None if method.neighbors else self._table.labelled_features(spans.copy(), "span")
         )
@@ -171,6 +170,11 @@ class LoessFit:
             f"LoessFit({self._table.y.rows:,} rows × {count:,} feature{'s' * (count != 1)}, {window}, "
             f"degree={method.degree}, kernel={method.kernel.name!r}, iterations={method.iterations})"
         )
+
+    @cached_property
+    def fitted(self) -> Container:
+        """What `loess` returns."""
+        return self.predict()
 
     @property
     @_on_own_card
@@ -280,8 +284,12 @@ class LoessFit:
             found = {"half_width": self._equal_half_width(table, level, 1 / weight if predicts else 0.0)}
         if self._method.interpolate or "values" not in found:
             found |= self._run(FIT, table)
-        fit, half = found["values"], found["half_width"]
-        return self._labelled(table, fit - half), self._labelled(table, fit + half)
+        # In place, since a third array of this size would take a tenth of the time to allocate.
+        low, high = as_floats(found["values"]), found["half_width"]
+        low -= high
+        high *= 2.0
+        high += low
+        return self._labelled(table, low), self._labelled(table, high)
 
     def _equal_half_width(self, table: Table, level: float, new_variance: float) -> Array:
         from scipy.special import stdtrit

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, namespace, to_device_of
+from .._backend.arrays import Array, is_host, namespace, to_device_of
 from .._execute.task import MatrixOf
 from .._local.geometry import Geometry
 from .._local.kernels import KERNELS
@@ -19,7 +19,7 @@ from .serial import Autocorrelation, absorbed_share, chance_correlation, noise_c
 from .statistics import row_count
 
 # Fewer rows cannot tell correlation from signal.
-LEAST_ROWS = 30
+LEAST_ROWS = 80
 # The pilots are local quadratics of these spans, with at least these many rows.
 WIDE = (0.15, 30)
 NARROW = (0.04, 20)
@@ -51,10 +51,22 @@ class PilotCorrelation:
         self._wide, self._narrow = (_Pilot(geometry, matrix_of, *size) for size in (WIDE, NARROW))
 
     def __call__(self, y: Array) -> SerialNoise:
-        xp, chance = namespace(y), chance_correlation(self._rows)
         residuals, squares = self._wide.residuals(y)
-        first, *later = (self._autocorrelation(residuals, squares, lag) for lag in (1, *LATER_LAGS))
+        first = self._autocorrelation(residuals, squares)
+        if y.shape[2] == 1 or not is_host(y):
+            return self._checked(y, residuals, squares, first)
+        # Most columns show none, and need no further look.
+        some = np.flatnonzero(noise_correlation(first, self._wide.absorbed) > chance_correlation(self._rows))
+        found = np.zeros((2, *squares.shape))
+        if some.size:
+            found[..., some] = self._checked(*(array[..., some] for array in (y, residuals, squares, first)))
+        return SerialNoise(*found)
+
+    def _checked(self, y: Array, residuals: Array, squares: Array, first: Array) -> SerialNoise:
+        """Given the wide pilot's residuals, their sum of squares and their lag-1 correlation."""
+        xp, chance = namespace(y), chance_correlation(self._rows)
         wide = noise_correlation(first, self._wide.absorbed)
+        later = [self._autocorrelation(residuals, squares, lag) for lag in LATER_LAGS]
         oscillates = xp.min(xp.stack(later), axis=0) < -(0.5 * first + chance)
 
         residuals, squares = self._narrow.residuals(y)

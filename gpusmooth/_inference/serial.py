@@ -3,7 +3,9 @@
 Smoothing and correlated errors are reviewed by Opsomer, Wang and Yang 2001, Stat Sci 16:134.
 """
 
-from .._backend.arrays import Array, dot, gather, namespace, searchsorted, to_host
+import numpy as np
+
+from .._backend.arrays import Array, dot, gather, is_host, namespace, searchsorted, to_host
 from .._local.geometry import Geometry
 
 MOST_CORRELATION = 0.95
@@ -48,6 +50,8 @@ def sum_of_products(left: Array, right: Array) -> Array:
     """(g, 1, k), from (g, n, k) arrays."""
     if left.shape[2] == 1:
         return dot(left[..., 0], right[..., 0])[:, None, None]
+    if is_host(left):
+        return np.einsum("gnk,gnk->gk", left, right)[:, None, :]  # without the temporary
     return namespace(left).sum(left * right, axis=1, keepdims=True)
 
 

@@ -44,7 +44,7 @@ def test_against_r(engine, name):
     columns = slice(2 if "two" in name else 1)
     x, at = (DATA[names].to_numpy()[:, columns] for names in (["x1", "x2"], ["at1", "at2"]))
     weights = DATA["w"].to_numpy() if "weighted" in name or name == "two" else None
-    fit = fitted_on(engine, x, np.outer(DATA["y"], [1, 1]), weights, **R_CASES[name])
+    fit = fitted_on(engine, x, np.outer(DATA["y"], [1, 1]), weights, noise="equal", **R_CASES[name])
     ours = [getattr(fit, statistic)[None, :] for statistic in STATISTICS]
     ours += [fit.stderr(at[:12]), fit.predict(at[:12]), fit.robust_weights[:12, :]]
     ours, tolerance = (
@@ -83,7 +83,7 @@ def by_definition(seed):
 def test_statistics_of_random_problems(engine):
     for seed in range(12):
         x, y, at, options, expected = by_definition(seed)
-        fit = fitted_on(engine, x, y, **options)
+        fit = fitted_on(engine, x, y, noise="equal", **options)
         ours = [*(getattr(fit, name)[None, :] for name in STATISTICS), fit.stderr(at)]
         ours = np.concatenate([to_host(part) for part in ours])
         assert_allclose(ours, expected, rtol=1e-8, atol=1e-12, err_msg=f"seed {seed}")
@@ -155,7 +155,10 @@ def test_status(engine):
     assert to_host(fit.status).tolist() == expected
     assert np.isnan([to_host(fit.trace)[4], *to_host(fit.df)[3:], *to_host(fit.residual_scale)[3:]]).all()
     robust = to_host(fitted_on(engine, x, y, span=0.4, iterations=1).status)
-    assert robust[2:].tolist() == [lowered | flag.MANY_REJECTED, *expected[3:]]  # the ties are exact
+    assert robust[2:].tolist() == [
+        lowered | flag.MANY_REJECTED | flag.SIGNAL_REMOVED,
+        *expected[3:],
+    ]  # the ties are exact
     assert gs.fit_loess(x, y[:, 2]).status is flag.DEGREE_LOWERED
 
 
@@ -179,7 +182,9 @@ def test_derivative_of_dated_values_needs_its_unit():
 
 
 def test_intervals_follow_from_the_statistics():
-    fit = gs.fit_loess(DATA["x1"].to_numpy(), DATA["y"].to_numpy(), span=0.4, weights=DATA["w"].to_numpy())
+    fit = gs.fit_loess(
+        DATA["x1"].to_numpy(), DATA["y"].to_numpy(), span=0.4, weights=DATA["w"].to_numpy(), noise="equal"
+    )
     at, r = DATA["at1"].to_numpy()[:12], FROM_R["weighted"]
     error, centre, t = (
         r.filter(like="stderr").to_numpy(),
@@ -200,7 +205,7 @@ def test_bands_cover_where_the_fit_is_unbiased(rows, options, missing):
     x, at = rng.uniform(size=rows), np.linspace(0.05, 0.95, 10)
     y = 2 * x[:, None] + rng.normal(size=(rows, 1500))
     y[rng.random(y.shape) < missing] = np.nan
-    fit, truth = gs.fit_loess(x, y, **options), 2 * at[:, None]
+    fit, truth = gs.fit_loess(x, y, noise="equal", **options), 2 * at[:, None]
     for kind, value in (("confidence", truth), ("prediction", truth + rng.normal(size=(10, 1500)))):
         low, high = fit.interval(at, kind=kind)
         assert 0.93 <= np.mean((low <= value) & (value <= high)) <= 0.97
