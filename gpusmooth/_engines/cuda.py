@@ -125,7 +125,7 @@ class CudaProducts(SmootherMatrix):
         if self._stacks is None:
             self._stacks = self._planned_on_the_host()
         geometry, (x,), (at,) = self.geometry, self.geometry.x, self.geometry.at
-        variant = Variant.of(geometry)._replace(weighted=geometry.weights is not None)
+        variant = Variant.of(geometry.method)._replace(weighted=geometry.weights is not None)
         weights = x if geometry.weights is None else geometry.weights
         inputs = x[0], weights[0], geometry.neighbors, geometry.bandwidth_factors(), at[0]
         values = empty((1, at.shape[1], y.shape[2]), y)

@@ -136,7 +136,9 @@ class NumbaLoops(ScalarLoops):
 
     def residual_traces(self) -> tuple[Array, Array]:
         geometry, x = self.geometry, _input(self.geometry.x[0])
-        sum_traces = loops(Variant.of(geometry)._replace(weighted=geometry.weights is not None))["sum_traces"]
+        sum_traces = loops(Variant.of(geometry.method)._replace(weighted=geometry.weights is not None))[
+            "sum_traces"
+        ]
         inputs = (x, x if geometry.weights is None else _input(geometry.weights), *self._window_sizes())
         blocks = -(-x.shape[1] // LANES)
         bands, traces = np.empty((blocks, 3), np.int64), np.empty((2, len(geometry.counts)))

@@ -37,7 +37,7 @@ class ScalarLoops(SmootherMatrix, ABC):
         slopes: bool = False,
         leverage: bool = False,
     ) -> Fit:
-        variant = Variant.of(self.geometry)
+        variant = Variant.of(self.geometry.method)
         if leverage and not slopes:
             values, leverages = self._run(variant._replace(extra="leverage"), y, robust, extra=True)
             return Fit(values, leverage=leverages)
@@ -45,14 +45,14 @@ class ScalarLoops(SmootherMatrix, ABC):
         return Fit(values, found_slopes if slopes else None)
 
     def squared_matmul(self, variances: Array | None, robust: Array | None = None) -> Fit:
-        variant = Variant.of(self.geometry)._replace(squared=True)
+        variant = Variant.of(self.geometry.method)._replace(squared=True)
         values, leverages = self._run(variant, variances, robust, extra=True)
         return Fit(values, leverage=leverages)
 
     def fit_variance(self, variances: Array) -> tuple[Array, Array]:
-        variant = Variant.of(self.geometry)._replace(squared=True, extra="freedom")
+        variant = Variant.of(self.geometry.method)._replace(squared=True, extra="freedom")
         return self._run(variant, variances, None, extra=True)
 
     def dropped_terms(self, robust: Array | None = None) -> Array:
-        variant = Variant.of(self.geometry)._replace(extra="dropped")
+        variant = Variant.of(self.geometry.method)._replace(extra="dropped")
         return self._run(variant, None, robust, extra=True)[1]

@@ -83,7 +83,9 @@ def _band(level: float | None, new_weight: float | None, geometry: Geometry, mat
             half *= t_quantile(level, (1.0 + alike) / (1.0 - alike) / (freedom + POOLED_ROWS))
         doubtful = fit.doubtful
         if ready.at is not ready.x:
-            fit = at_targets.fit(standard.y, block.robust)
+            fit = at_targets.fit(
+                standard.y, block.robust, leverage=True
+            )  # by the loop that is compiled by now
         values = (fit.values + standard.offset) * unit
         return SimpleNamespace(
             half_width=hide_outside(half, outside, geometry),
@@ -110,7 +112,7 @@ class _NoiseEstimator:
     def noise(self, block: Block) -> tuple[RowNoise, Fit]:
         """That of a `standardised` block, and its fit."""
         geometry, xp = self._geometry, namespace(block.y)
-        plain = fit = self._matrix.fit(block.y, block.robust, leverage=block.robust is None)
+        plain = fit = self._matrix.fit(block.y, block.robust, leverage=True)
         residuals = block.y - fit.values
         if block.robust is not None:
             # The bisquare's influence function over its mean slope nearby, as for any M-estimate.

@@ -84,7 +84,7 @@ class _Pilot:
     def __init__(self, geometry: Geometry, matrix_of: MatrixOf, span: float, fewest: int) -> None:
         wanted = np.maximum(neighbors_in_span(span, geometry.counts), fewest)
         neighbors = np.minimum(wanted.astype(np.int64), geometry.counts)
-        method = Method(KERNELS["tricube"], degree=2, predictors=1)
+        method = Method(KERNELS["tricube"], degree=2, predictors=1, extrapolate=geometry.method.extrapolate)
         self._matrix = matrix_of(
             geometry._replace(method=method, widths=np.ones(len(wanted)), neighbors=neighbors)
         )

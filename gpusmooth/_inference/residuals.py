@@ -123,8 +123,8 @@ def removes_signal(geometry: Geometry, y: Array, robust: Array) -> Array:
     running = xp.cumulative_sum(rejected[..., 0], axis=1, include_initial=True)
     ends = xp.minimum(positions(y.shape[1], y) + xp.astype(length[..., 0], xp.int64), y.shape[1])
     longest = xp.max(gather(running, ends) - running[:, :-1], axis=1)[:, None, None]
-    removed |= longest >= length
-    return removed
+    in_a_run: Array = longest >= length
+    return removed | in_a_run
 
 
 def _pseudo_values(geometry: Geometry, block: Block, fit: Array, robust: Array) -> Array:

@@ -51,7 +51,8 @@ def sum_of_products(left: Array, right: Array) -> Array:
     if left.shape[2] == 1:
         return dot(left[..., 0], right[..., 0])[:, None, None]
     if is_host(left):
-        return np.einsum("gnk,gnk->gk", left, right)[:, None, :]  # without the temporary
+        sums: Array = np.einsum("gnk,gnk->gk", left, right)  # without the temporary
+        return sums[:, None, :]
     return namespace(left).sum(left * right, axis=1, keepdims=True)
 
 

@@ -47,6 +47,11 @@ class Method(NamedTuple):
         return self.iterations == 0
 
     @property
+    def damps(self) -> bool:
+        """Whether higher terms are damped at targets far from the rows."""
+        return self.extrapolate == "auto" and self.degree > 0
+
+    @property
     def terms(self) -> int:
         return math.comb(self.predictors + self.degree, self.degree)
 

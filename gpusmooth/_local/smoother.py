@@ -115,7 +115,7 @@ def prepared(geometry: Geometry) -> tuple[Geometry, Array | None]:
         geometry = geometry._replace(at=inside)
     if method.predictors > 1:
         geometry = _on_one_scale(geometry)
-    if apart and method.extrapolate == "auto" and method.degree > 0:
+    if apart and method.damps:
         geometry = geometry._replace(damped=bounding_box(geometry.x))
     return geometry, outside
 

@@ -73,12 +73,14 @@ def test_every_method_of_every_engine(monkeypatch, name, engine, predictors):
             squares.values,
             squares.leverage,
         ]
-        found += [*matrix.residual_traces(), matrix.dropped_terms()]
+        found += [*matrix.residual_traces(), matrix.dropped_terms(), *matrix.fit_variance(xp.asarray(y**2))]
         covered = [target for tile in matrix.tiles() for target in range(ROWS)[tile.targets]]
 
     m = (np.eye(ROWS) - whole) @ (np.eye(ROWS) - whole).mT
     expected = [whole @ y, whole.mT @ y, whole**2 @ variances, (whole.diagonal(0, 1, 2) / weights)[..., None]]
     expected += [np.trace(m, 0, 1, 2), np.trace(m @ m, 0, 1, 2), 0]
+    shares = whole**2 / weights[:, None, :]
+    expected += [shares @ y**2, (shares.sum(axis=2) ** 2 / (shares**2).sum(axis=2))[..., None]]
     for ours, theirs in zip(found, expected, strict=True):
         assert_allclose(to_host(ours), theirs, rtol=1e-9, atol=1e-11)
     assert covered == list(range(ROWS))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
 
-from ..._local.geometry import Geometry
 from ..._local.kernels import KERNELS, Kernel, window_rule
+from ..._local.method import Method
 from ..running_sums import taylor_table
 from . import window
 
@@ -24,9 +24,9 @@ class Variant(NamedTuple):
     extra: Literal["slope", "leverage", "dropped", "freedom"] = "slope"  # the last as in `fit_variance`
 
     @classmethod
-    def of(cls, geometry: Geometry) -> "Variant":
-        method = geometry.method
-        return cls(method.kernel, method.degree, method.adaptive, damped=geometry.damped is not None)
+    def of(cls, method: Method) -> "Variant":
+        # Damping changes nothing at the rows, so one compilation serves them and other targets.
+        return cls(method.kernel, method.degree, method.adaptive, damped=method.damps)
 
 
 def specialise(
