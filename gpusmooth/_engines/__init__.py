@@ -4,6 +4,7 @@
 """
 
 from .cuda import CudaLoops, CudaProducts
+from .neighborhoods import SparseNeighborhoods
 from .numba import NumbaLoops, NumbaOwnTiles, NumbaSharedTiles
 from .protocol import Engine
 from .proxies import ProxyPoints
@@ -16,6 +17,7 @@ ENGINES: tuple[Engine, ...] = (
     SharedTiles,
     NumbaSharedTiles,
     SparseProducts,
+    SparseNeighborhoods,
     CudaProducts,
     OwnTiles,
     NumbaOwnTiles,

@@ -11,7 +11,7 @@ from .._backend.context import Context
 from .._local.geometry import Fit
 from .matrix import SmootherMatrix
 from .protocol import Blocking, Workload
-from .tiles import SharedTiles
+from .tiles import SharedTiles, tile_rows
 from .tiling import Stack
 
 
@@ -30,7 +30,7 @@ class SparseProducts(SmootherMatrix):
     def seconds(work: Workload) -> float:
         assert work.sparsity is not None
         stored = work.sparsity.stored
-        pairs = work.local_fits * (work.window + tuning.TILE_MARGIN_ROWS)
+        pairs = work.local_fits * tile_rows(work)
         # Where the rows are full, `_add_product` makes them dense, at a third more than dense blocks cost.
         pair_ns = min(stored / work.rows * tuning.SPARSE_PAIR_NS, 1.3 * tuning.PRODUCT_PAIR_NS)
         feature_ns = work.targets * tuning.SPARSE_CELL_NS + stored * tuning.SPARSE_STORED_NS + pairs * pair_ns

@@ -20,6 +20,14 @@ def search_ns(work: Workload) -> float:
     return min(tuning.SEARCH_ROW_NS * work.rows, tuning.SEARCH_TARGET_NS)
 
 
+def tile_rows(work: Workload) -> float:
+    """The rows that a tile of targets reaches on the CPU. In many predictors that is all of them."""
+    root = 1 / work.method.predictors
+    if root == 1:
+        return work.window + tuning.TILE_MARGIN_ROWS
+    return min(float((work.window**root + (2 * tuning.TILE_TARGETS) ** root) ** (1 / root)), work.rows)
+
+
 def products_in_a_pass(work: Workload) -> int:
     """On one geometry: L·y, or else every moment."""
     return 1 if work.one_matrix else len(lower_triangle(work.method.terms)) + work.method.terms
@@ -52,10 +60,11 @@ class SharedTiles(SmootherMatrix):
         if work.device != "cpu":
             return gpu_shared_seconds(work, tuning.GPU_ARRAY_SETUP_NS, tuning.GPU_ARRAY_WEIGHT_NS)
         products = products_in_a_pass(work)
-        pairs = work.local_fits * (work.window + tuning.TILE_MARGIN_ROWS)
+        pairs = work.local_fits * tile_rows(work)
         geometry_ns = (
             products * (tuning.SHARED_SETUP_NS + pairs * tuning.SHARED_WEIGHT_NS)
-            + work.local_fits * search_ns(work)
+            + pairs * tuning.OWN_PREDICTOR_NS * (work.method.predictors - 1)
+            + work.local_fits * search_ns(work) * (1 + work.features * work.longest / tuning.SEARCHED_CELLS)
             + work.inspected_pairs * tuning.SQUARES_PAIR_NS
         )
         feature_ns = (
@@ -101,7 +110,7 @@ class OwnTiles(SmootherMatrix):
             fit_ns = tuning.GPU_OWN_PAIR_NS * method.terms * work.rows
             return gpu_own_windows_seconds(work, fit_ns, tuning.GPU_SQUARES_PAIR_NS)
         pair_ns = tuning.OWN_PAIR_NS + tuning.OWN_PREDICTOR_NS * method.predictors
-        pairs = work.window + tuning.TILE_MARGIN_ROWS / 2
+        pairs = tile_rows(work) - tuning.TILE_MARGIN_ROWS / 2 * (method.predictors == 1)
         fit_ns = tuning.OWN_TERM_NS * method.terms + pairs * pair_ns + search_ns(work)
         return own_windows_seconds(work, fit_ns, tuning.SQUARES_PAIR_NS)
 

@@ -77,6 +77,7 @@ EXPECTED = {
     "numba_loops": ("numpy", 1, 0, 0),
     "numba_shared_tiles": ("numpy", 2, 0, 0),
     "numba_own_tiles": ("numpy", 2, 0, 0),
+    "sparse_neighborhoods": ("numpy", 2, 0, 0),
     "cuda_products": ("cupy", 1, 0, 0),
     "cuda_loops": ("cupy", 1, 0, 0),
 }
