@@ -1,6 +1,6 @@
 """Cyclic loess: removing differences between samples that depend on the level of expression."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from ._inputs.matrix import Matrix
 from ._inputs.options import one_of, positive_number, whole_number
 from ._inputs.weights import lowest_weight, positive, refuse_negative
 from ._methods import MOST_ITERATIONS
+from ._scale.excerpt import read_excerpt
+from ._scale.orientation import feature_axis
+from ._scale.recognize import scale_of_expression
+from ._scale.scale import checked_log_base
 
 METHODS = {"fast": Samples.fast, "pairs": Samples.pairs, "affy": Samples.affy}
 # Half a million curves a cycle. A table with more samples than this is most likely transposed.
@@ -27,9 +31,10 @@ GPU_STEP_SECONDS = 0.02
 def normalize_cyclic(
     y: Any,
     *,
+    log_base: float | Literal["auto"] | None = "auto",
     span: float = 0.7,
     cycles: int = 3,
-    method: str = "fast",
+    method: Literal["fast", "pairs", "affy"] = "fast",
     iterations: int = 3,
     weights: Any = None,
     axis: int | str | None = None,
@@ -39,12 +44,16 @@ def normalize_cyclic(
 
     NaN, ±inf and masked cells are left out of the fits and stay missing. No other value is lost.
     A wild value, far outside the range of all samples, is left out of the fits too, but is normalized.
+    Nor has a gene that is the same in every sample any say in the fits.
 
     Parameters
     ----------
     y : array, shape (genes, samples)
-        Log expression, in any base or unit. Linear intensities and counts are refused where their long
-        tail gives them away.
+        Logs, linear intensities or counts. Linear values are normalized on their logs and come back
+        linear. Their zeros are missing, as are zeros that stand apart from all measured logs.
+    log_base : float, None or "auto"
+        A number for logs, or None for linear values. ``"auto"`` takes values above 64 and whole numbers as
+        linear, refuses proportions and other small values that may be either, and takes the rest as logs.
     span : float
         The share of the genes in each window, or of their total weight. At most 1.
     cycles : int
@@ -57,7 +66,7 @@ def normalize_cyclic(
     weights : array, shape (genes,), optional
         Not negative. A gene of weight 0 or NaN has no say in the curves, but is normalized.
     axis : int or str, optional
-        The axis of `y` along which the genes lie. By default 0, unless that makes more samples than genes.
+        The axis of `y` along which the genes lie. By default 0, unless `y` looks transposed.
     device : {"auto", "cpu", "cuda", "cuda:0", ...}
         As in `loess`.
 
@@ -81,12 +90,7 @@ def normalize_cyclic(
     iterations = whole_number(iterations, "iterations", 0, MOST_ITERATIONS)
     span = positive_number(span, "span")
     _check_size(matrix, span, method)
-    # The other functions take samples × features, and here that would erase the genes' differences.
-    if axis is None and matrix.columns > matrix.rows > 0:
-        raise ValueError(
-            f"y would have {matrix.rows} genes and {matrix.columns} samples. "
-            "Pass axis=1 if it is samples × genes, or axis=0 if this is meant"
-        )
+    base = checked_log_base(log_base)
     weights = _gene_weights(weights, matrix)
     curves = matrix.columns * (1 if method == "fast" else (matrix.columns - 1) / 2)
     seconds = SECONDS_PER_CELL_AND_PASS * matrix.rows * curves * cycles * (1 + iterations)
@@ -95,12 +99,16 @@ def normalize_cyclic(
     def normalize(place: Place) -> Array:
         if 0 in matrix.view.shape:
             return matrix.output((matrix.columns, matrix.rows), place)
+        excerpt = read_excerpt(matrix, place)
+        scale = scale_of_expression(excerpt, base)
+        if axis is None:
+            _refuse_transposed(matrix, feature_axis(scale.logs(excerpt)))
         lowess = Lowess(span, iterations, None if weights is None else place.put(weights[None, :]))
-        samples = Samples(matrix, lowess, place.for_work(seconds))
+        samples = Samples(matrix, scale, lowess, place.for_work(seconds))
         for _ in range(cycles):
             with progress.share(1 / cycles):
                 cycle(samples)
-        return samples.values
+        return samples.finished()
 
     with place_for(matrix.given, device, seconds, GPU_STEP_SECONDS * steps + seconds / GPU_CORES) as place:
         return matrix.labels.like_y(matrix.like_y(place.run(normalize).T))
@@ -121,6 +129,20 @@ def _check_size(matrix: Matrix, span: float, method: str) -> None:
             f"method={method!r} fits every pair, and takes at most {MOST_PAIRED_SAMPLES} samples; {seen}. "
             "Use method='fast' or, if the genes lie along the other axis, pass that as axis"
         )
+
+
+def _refuse_transposed(matrix: Matrix, gene_axis: int | None) -> None:
+    """The other functions take samples × features, and here that would erase the genes' differences."""
+    if gene_axis == 1:
+        reason = "its columns differ from one another far more than its rows, as genes do"
+    elif gene_axis is None and matrix.columns > matrix.rows:
+        reason = "its values do not show which axis holds the genes"
+    else:
+        return
+    raise ValueError(
+        f"y would have {matrix.rows} genes and {matrix.columns} samples, but {reason}. "
+        "Pass axis=1 if it is samples × genes, or axis=0 if this is meant"
+    )
 
 
 def _gene_weights(weights: Any, matrix: Matrix) -> Array | None:

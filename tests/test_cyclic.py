@@ -121,7 +121,9 @@ def test_nothing_depends_on_gene_order_units_layout_or_blocks(method):
     y, rows = expression(1500, 5, missing=0.05), np.random.default_rng(0).permutation(1500)
     expected = gs.normalize_cyclic(y, method=method, cycles=1)
     with gs.config(memory=2**20):
-        result = gs.normalize_cyclic((3 * y[rows] + 1000).T.copy(), method=method, cycles=1, axis=1)
+        result = gs.normalize_cyclic(
+            (3 * y[rows] + 1000).T.copy(), log_base=2, method=method, cycles=1, axis=1
+        )
     assert_allclose((result.T - 1000) / 3, expected[rows], atol=1e-9, rtol=0)
 
 
@@ -136,7 +138,7 @@ def test_weights_count_like_repeated_genes_and_equal_ones_like_none():
 @EVERY_METHOD
 def test_ties_and_constants(xp, method):
     y = np.tile([4.0, 6.0], (300, 1))
-    assert_allclose(xp.call(gs.normalize_cyclic, y, method=method, cycles=1), 5, atol=1e-9)
+    assert_allclose(xp.call(gs.normalize_cyclic, y, log_base=2, method=method, cycles=1), 5, atol=1e-9)
     alone = expression(50, 1)
     assert_allclose(xp.call(gs.normalize_cyclic, alone, method=method), alone, atol=1e-12)
 
@@ -187,7 +189,7 @@ def test_a_wild_cell_among_zeros_on_every_library(xp):
 def test_a_sample_far_from_the_others_is_not_wild():
     y = expression(200, 60)
     y[:, 0] += 1e4
-    assert np.ptp(gs.normalize_cyclic(y, cycles=1).mean(axis=0)) < 0.1
+    assert np.ptp(gs.normalize_cyclic(y, log_base=2, cycles=1).mean(axis=0)) < 0.1
 
 
 @EVERY_METHOD
@@ -195,9 +197,11 @@ def test_extreme_units_and_origins(method):
     y = expression(400, 3, missing=0.05)
     expected = gs.normalize_cyclic(y, method=method)
     for unit in (1e-310, 1e-150, 1e170, 5e306):
-        assert_allclose(gs.normalize_cyclic(unit * y, method=method) / unit, expected, atol=1e-9, rtol=0)
+        assert_allclose(
+            gs.normalize_cyclic(unit * y, log_base=2, method=method) / unit, expected, atol=1e-9, rtol=0
+        )
     for origin in (1e6, -1e9):
-        result = gs.normalize_cyclic(y + origin, method=method) - origin
+        result = gs.normalize_cyclic(y + origin, log_base=2, method=method) - origin
         assert_allclose(result, expected, atol=100 * np.spacing(abs(origin)), rtol=0)
 
 
@@ -211,7 +215,7 @@ def test_a_narrow_span_is_loess_too(genes, tolerance):
 @EVERY_METHOD
 def test_a_narrow_span_does_not_multiply_rounding(method):
     y = expression(600, 3)
-    result = gs.normalize_cyclic(3 * y[::-1] + 1, method=method, span=0.05)
+    result = gs.normalize_cyclic(3 * y[::-1] + 1, log_base=2, method=method, span=0.05)
     assert_allclose(
         (result[::-1] - 1) / 3, gs.normalize_cyclic(y, method=method, span=0.05), atol=1e-9, rtol=0
     )
@@ -232,23 +236,70 @@ def linear_tables():
 
 
 @pytest.mark.parametrize("name", linear_tables())
-def test_linear_values_are_refused_and_their_logs_never(xp, name):
+def test_linear_values_are_normalized_on_their_logs_and_keep_their_zeros(xp, name):
     y = linear_tables()[name]
-    with pytest.raises(ValueError, match=r"must hold logs.*linear intensities or counts.*np.log2"):
-        xp.call(gs.normalize_cyclic, y)
-    logs = np.log2(1.0 + y)
-    coded = np.where(np.arange(3000)[:, None] < 10, 9999, logs)
-    for table in (logs, 1000 * logs, 1000 * (logs - logs[:, :1]), coded):
-        xp.call(gs.normalize_cyclic, table, cycles=0)
+    logs = np.log2(np.where(y > 0, y, np.nan))
+    expected = np.where(y == 0, 0, 2 ** gs.normalize_cyclic(logs, log_base=2, cycles=1))
+    assert_allclose(xp.call(gs.normalize_cyclic, y, cycles=1), expected, rtol=1e-9)
 
 
-def test_log_ratios_may_have_any_tail():
-    gs.normalize_cyclic(100 * np.random.default_rng(0).standard_cauchy((3000, 3)), cycles=0)
+@pytest.mark.parametrize("name", linear_tables())
+def test_logs_are_taken_as_logs_even_with_a_few_codes(name):
+    logs = np.log2(1.0 + linear_tables()[name])
+    coded = np.where(np.arange(3000)[:, None] < 4, 9999, logs)
+    for table in (logs, logs - logs[:, :1], coded):
+        result = gs.normalize_cyclic(table, cycles=1)
+        assert_array_equal(result, gs.normalize_cyclic(table, log_base=2, cycles=1))
 
 
-def test_real_intensities_are_refused(real_data):
-    with pytest.raises(ValueError, match="must hold logs"):
-        gs.normalize_cyclic(real_data("expr_hgu133a_mas5.csv.gz").iloc[:, 1:])
+def test_low_counts_are_linear():
+    y = np.random.default_rng(0).poisson(np.linspace(0.1, 8, 400)[:, None] * [1, 2, 3])
+    assert y.max() < 64
+    assert_array_equal(gs.normalize_cyclic(y), gs.normalize_cyclic(y, log_base=None))
+
+
+@pytest.mark.parametrize("total", [1, 100])
+@pytest.mark.parametrize(("genes", "spread"), [(3000, 2), (3000, 0.7), (60, 1), (300, 0.8)])
+def test_proportions_are_refused_until_declared(genes, spread, total):
+    rng = np.random.default_rng(0)
+    y = rng.lognormal(0, spread, (genes, 1)) * rng.lognormal(0, 0.3, (genes, 6))
+    y *= total / y.sum(axis=0)
+    with pytest.raises(ValueError, match=r"proportions.*Pass log_base"):
+        gs.normalize_cyclic(y)
+    assert_allclose(gs.normalize_cyclic(y, log_base=None), np.exp(gs.normalize_cyclic(np.log(y))), rtol=1e-9)
+
+
+def test_real_intensities_equal_their_logs(real_data):
+    y = real_data("expr_hgu133a_mas5.csv.gz").iloc[:, 1:]
+    assert_allclose(np.log2(gs.normalize_cyclic(y)), gs.normalize_cyclic(np.log2(y)), atol=1e-9)
+
+
+@EVERY_METHOD
+def test_maxquant_zeros_are_missing(real_data, method):
+    y = real_data("prot_ubilength.csv.gz").to_numpy()
+    expected = gs.normalize_cyclic(np.log2(np.where(y > 0, y, np.nan)), method=method, cycles=1)
+    for table, to_logs in [(np.log2(y + 1), np.asarray), (y, lambda linear: np.log2(linear + 1))]:
+        result = gs.normalize_cyclic(table, method=method, cycles=1)
+        assert_array_equal(result == 0, y == 0)
+        assert_allclose(to_logs(result)[y > 0], expected[y > 0], atol=1e-4, rtol=0)
+
+
+def test_zeros_apart_from_the_logs_are_missing_on_every_library(xp):
+    y = 20 + expression(300, 4, missing=0.4)
+    result = xp.call(gs.normalize_cyclic, np.nan_to_num(y), cycles=1)
+    assert_allclose(result, np.nan_to_num(gs.normalize_cyclic(y, cycles=1)), atol=1e-9, rtol=0)
+
+
+@EVERY_METHOD
+def test_silent_genes_have_no_say_and_stay_silent(xp, method):
+    rng = np.random.default_rng(0)
+    y = np.log2(1.0 + rng.poisson(rng.lognormal(5, 1.5, (2000, 1)) * 2.0 ** np.array([-2, 0, 2, 0])))
+    silent = rng.random(2000) < 0.59
+    y[silent] = 0
+    result = xp.call(gs.normalize_cyclic, y, method=method)
+    assert np.ptp(np.median(result[~silent] - result[~silent].mean(axis=1, keepdims=True), axis=0)) < 0.15
+    assert_allclose(result[~silent], gs.normalize_cyclic(y[~silent], method=method), atol=0.03, rtol=0)
+    assert (result[silent] == 0).all()
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (20, 0), (0, 2000)])
@@ -294,6 +345,8 @@ def test_memory_stays_within_the_budget():
         ({"y": np.ones(20)}, "genes × samples"),
         ({"y": np.ones((3, 20))}, "a window needs 4 genes.*3 genes along axis 0"),
         ({"y": np.ones((20, 1001)), "method": "pairs"}, "at most 1000 samples"),
+        ({"y": np.linspace(-5, 900, 60).reshape(20, 3)}, "negative intensities .1 of them"),
+        ({"log_base": "log2"}, "log_base must be a number, None"),
         ({"span": 1.5}, "at most 1"),
         ({"method": "quick"}, "method must be one of"),
         ({"cycles": -1}, "cycles must be"),
@@ -308,8 +361,20 @@ def test_bad_input_is_refused_by_name(change, message):
         gs.normalize_cyclic(**{"y": np.ones((20, 3))} | change)
 
 
-def test_a_table_that_looks_transposed_needs_its_axis():
+def test_a_wide_table_that_does_not_show_its_genes_needs_its_axis():
     y = np.random.default_rng(0).normal(size=(8, 1001))
     with pytest.raises(ValueError, match="8 genes and 1001 samples"):
         gs.normalize_cyclic(y)
     assert_allclose(gs.normalize_cyclic(y, axis=1), gs.normalize_cyclic(y.T).T)
+
+
+@pytest.mark.parametrize("linear", [False, True])
+@pytest.mark.parametrize(("samples", "proteins"), [(500, 92), (92, 92), (12, 500), (200, 20)])
+def test_orientation_is_read_from_the_values(samples, proteins, linear):
+    rng = np.random.default_rng(0)
+    y = rng.normal(6, 1.9, proteins) + rng.normal(0, 0.3, (samples, 1))
+    y = y + rng.normal(0, 0.6, y.shape)
+    y = 100 * 2**y if linear else y
+    with pytest.raises(ValueError, match=r"columns differ from one another far more.*axis=1"):
+        gs.normalize_cyclic(y, cycles=1)
+    assert_array_equal(gs.normalize_cyclic(y.T, cycles=1), gs.normalize_cyclic(y, cycles=1, axis=1).T)

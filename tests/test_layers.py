@@ -9,7 +9,7 @@ LAYERS = [
     "_config _widths",
     "_backend",
     "_inputs _core",
-    "_compiled _methods _grid",
+    "_compiled _methods _grid _scale",
     "_scatter",
     "_inference _containers _cyclic",
     "_select",

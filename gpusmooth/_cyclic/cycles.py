@@ -6,22 +6,25 @@ from operator import add
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, contiguous, namespace, slices
+from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_host
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
 from .._inputs.matrix import Matrix, store
+from .._scale.scale import Scale, refuse_negative_values
 from .._scatter.arrange import filled
+from .bulk import Bulk, sample_ranges
 from .curves import Lowess
-from .survey import describe, survey
 
 CELLS_IN_CACHE = 2**17
 
 
 class Samples:
-    """The (samples, genes) values as normalized so far, which become the result."""
+    """The (samples, genes) logs as normalized so far, which become the result."""
 
-    def __init__(self, matrix: Matrix, lowess: Lowess, place: Place) -> None:
-        self._matrix, self._place = matrix, place
+    def __init__(self, matrix: Matrix, scale: Scale, lowess: Lowess, place: Place) -> None:
+        self._matrix = matrix
+        self._scale = scale
+        self._place = place
         # A host table that fits a GPU twice over, as "affy" needs, stays there through all cycles.
         fits = 16 * matrix.rows * matrix.columns < place.memory / 2
         self.values = matrix.output(
@@ -32,14 +35,72 @@ class Samples:
         self._step = place.batch(curve_bytes, CELLS_IN_CACHE / (matrix.rows + knots**2 / 8))
         self._blocks = slices(matrix.columns, self._step)
 
-        def copy(block: slice) -> Array:
-            values = contiguous(matrix.read(ALL, block, place).mT)
-            store(self.values, (block, ALL), values)
-            return describe(values)
+        xp = place.xp
+        summaries = xp.concat(place.map(self._load, self._blocks, 0.0))
+        lows = xp.min(summaries[:, :2], axis=0)
+        highs = xp.max(summaries[:, 2:4], axis=0)
+        counts = xp.sum(summaries[:, 4:], axis=0)
+        low, least, high, most, missing, negative = to_host(xp.concat([lows, highs, counts])).tolist()
+        if scale.log_base is None:
+            refuse_negative_values(int(negative))
+        bulk = Bulk(low, high) if low <= high else Bulk(0.0, 0.0)
+        self._fences = bulk.fences
+        self._factor = bulk.factor
+        self._complete = not missing and self._fences[0] <= least and most <= self._fences[1]
+        self._lowess = lowess.for_values(bulk.low * bulk.factor, bulk.high * bulk.factor)
 
-        bulk, self._complete = survey(place.xp.concat(place.map(copy, self._blocks, 0.0)))
-        self._fences, self._scale = bulk.fences, bulk.scale
-        self._lowess = lowess.for_values(bulk.low * bulk.scale, bulk.high * bulk.scale)
+        self._varying: Array | None = None
+        self._silent: Array | None = None
+        constant, value = self._constant_genes()
+        if to_host(xp.any(constant)):
+            self._varying = ~constant
+            # A gene at the floor in every sample was not detected, and has nothing to normalize.
+            self._silent = constant & (value <= bulk.low * bulk.factor)
+
+    def _given(self, block: slice) -> Array:
+        return contiguous(self._matrix.read(ALL, block, self._place).mT)
+
+    def _load(self, block: slice) -> Array:
+        """Store some samples' logs. Return (g, 6): `sample_ranges`, and the missing and negative counts."""
+        xp = self._place.xp
+        given = self._given(block)
+        store(self.values, (block, ALL), self._scale.logs(given))
+        logs = self._read(block)  # as rounded in the store
+        flags = (~xp.isfinite(logs), (given < 0) & xp.isfinite(given))
+        counts = [as_floats(xp.count_nonzero(each, axis=1, keepdims=True)) for each in flags]
+        return xp.concat([sample_ranges(logs), *counts], axis=1)
+
+    def _constant_genes(self) -> tuple[Array, Array]:
+        """Return (1, genes) flags for the genes whose several values are all equal, and `_to_fit` of it."""
+        xp = self._place.xp
+        lowest = xp.full((1, self._matrix.rows), math.inf, dtype=xp.float64, device=self._place.device)
+        highest = -lowest
+        count = xp.zeros_like(lowest)
+        for block in self._blocks:
+            logs = self._to_fit(self._read(block))
+            present = xp.isfinite(logs)
+            lowest = xp.minimum(lowest, xp.min(xp.where(present, logs, math.inf), axis=0))
+            highest = xp.maximum(highest, xp.max(xp.where(present, logs, -math.inf), axis=0))
+            count += xp.sum(as_floats(present), axis=0)
+        return (lowest == highest) & (count > 1), lowest
+
+    def finished(self) -> Array:
+        """The normalized table on the scale of y, with missing values and silent genes as they came."""
+        xp = self._place.xp
+
+        def restore(block: slice) -> None:
+            logs = self._read(block)
+            values = self._scale.values(logs)
+            normalized = xp.isfinite(logs)
+            if self._scale.log_base is None:
+                normalized &= self._matrix.holds_positive(values)
+            if self._silent is not None:
+                normalized &= ~self._silent
+            store(self.values, (block, ALL), xp.where(normalized, values, self._given(block)))
+
+        if self._scale.log_base is None or self._silent is not None or not self._complete:
+            self._place.map(restore, self._blocks, 0.0)
+        return self.values
 
     def _read(self, block: slice, table: Array | None = None) -> Array:
         return as_floats(self._place.put((self.values if table is None else table)[block, :]))
@@ -49,7 +110,14 @@ class Samples:
         if not self._complete:
             lowest, highest = self._fences
             values = self._place.xp.where((lowest <= values) & (values <= highest), values, math.nan)
-        return values * self._scale
+        return values * self._factor
+
+    def _curves(self, mean: Array, difference: Array) -> Array:
+        """The trends of (g, genes) differences against their finite means, in the units of the logs."""
+        present = None if self._complete else self._place.xp.isfinite(difference)
+        if self._varying is not None:
+            present = self._varying if present is None else present & self._varying
+        return self._lowess.fit(mean, difference, present) / self._factor
 
     def _pieces(self, count: int) -> list[slice]:
         return slices(count, min(self._step, math.ceil(count / self._place.threads)))
@@ -71,9 +139,7 @@ class Samples:
 
         def normalize(block: slice) -> None:
             values = self._read(block)
-            difference = self._to_fit(values) - mean
-            trend = self._lowess.fit(mean, difference, None if self._complete else xp.isfinite(difference))
-            store(self.values, (block, ALL), values - trend / self._scale)
+            store(self.values, (block, ALL), values - self._curves(mean, self._to_fit(values) - mean))
 
         self._place.map(normalize, self._pieces(self._matrix.columns))
 
@@ -82,14 +148,14 @@ class Samples:
         xp, first, second = self._place.xp, self._to_fit(first), self._to_fit(second)
         difference, mean = second - first, 0.5 * (first + second)
         if self._complete:
-            return self._lowess.fit(mean, difference, None) / self._scale
+            return self._curves(mean, difference)
         both = xp.isfinite(difference)
         count = xp.maximum(xp.sum(as_floats(both), axis=1, keepdims=True), 1.0)
         half = 0.5 * xp.sum(xp.where(both, difference, 0.0), axis=1, keepdims=True) / count
         # A value whose partner is missing is still normalized, as if the two differed by the usual amount.
         alone = xp.where(xp.isfinite(first), first + half, second - half)
         mean = xp.where(both, mean, alone)
-        return self._lowess.fit(filled(mean, xp.isfinite(mean)), difference, both) / self._scale
+        return self._curves(filled(mean, xp.isfinite(mean)), difference)
 
     def pairs(self) -> None:
         """Move each pair together in turn: (0, 1), (0, 2), ..., (1, 2), ...

@@ -1,5 +1,6 @@
 """The table of a batch correction, read in blocks, and results that are kept where the table is."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from .._backend.arrays import ALL, Array, beside, namespace, to_host
 from .._backend.place import Place
 from .arrays import as_array, as_floats, is_single_precision, like
 from .columns import Columns
+from .kinds import is_pandas, is_xarray
 from .labels import labels_of
 
 
@@ -45,12 +47,15 @@ class Matrix:
         Unlike `Columns.read`, this cuts out the rows first, so that only they travel to a device.
         """
         block = self.view[tuple(index if isinstance(index, slice) else ALL for index in (rows, columns))]
-        for axis, index in reversed(list(enumerate((rows, columns)))):
-            if isinstance(index, slice):
-                continue
-            if isinstance(block, np.ndarray):
+        picks = [(axis, index) for axis, index in enumerate((rows, columns)) if not isinstance(index, slice)]
+        if isinstance(block, np.ndarray) and len(picks) == 2:
+            block = block[np.ix_(rows, columns)]
+        elif isinstance(block, np.ndarray):
+            for axis, index in picks:
                 block = block[(ALL,) * axis + (index,)]  # take would first copy the whole strided block
-            else:
+        else:
+            # The cut that keeps the smaller share goes first.
+            for axis, index in sorted(picks, key=lambda pick: len(pick[1]) / max(block.shape[pick[0]], 1)):
                 block = namespace(block).take(block, beside(index, block), axis=axis)
         return as_floats(place.put(as_floats(block, self.single)))
 
@@ -62,10 +67,27 @@ class Matrix:
         dtype = dtype or ("float32" if self.single else "float64")
         return xp.empty(shape, dtype=getattr(xp, dtype), device=device)
 
+    def holds_positive(self, values: Array) -> Array:
+        """Which float64 values stay positive and finite in the type of the results."""
+        limits = np.finfo(np.float32 if self.single else np.float64)
+        return (values > float(limits.tiny)) & (values < float(limits.max))
+
     def like_y(self, result: Array) -> Array:
         """Give a (rows, columns) result the orientation, array type and device of y."""
         result = to_host(result) if isinstance(self.view, np.ndarray) else result
         return like(result[:, 0] if self.given.ndim == 1 else result.T if self.axis else result, self.given)
+
+    def label_rows(self, flags: Array, name: str) -> Any:
+        """Give host flags, one for each row, the array type, device and row labels of y."""
+        y = self.labels.container
+        flags = beside(flags, self.given)
+        if is_pandas(y) and hasattr(y, "axes"):
+            return sys.modules["pandas"].Series(flags, y.axes[self.axis], name=name)
+        if is_xarray(y):
+            dims = (y.dims[self.axis],)
+            others = [key for key, coordinate in y.coords.items() if coordinate.dims != dims]
+            return type(y)(flags, y.coords.to_dataset().drop_vars(others).coords, dims, name)
+        return flags
 
 
 def store(output: Array, index: Any, values: Array) -> None:

@@ -1,0 +1,35 @@
+"""Which axis holds the features: they differ from one another far more than samples do."""
+
+import numpy as np
+
+from .._backend.arrays import Array
+
+# How many times the spread of the features' levels exceeds that of the samples', where it shows.
+CLEAR_RATIO = 2.0
+
+
+def feature_axis(logs: Array) -> int | None:
+    """The axis of a host table along which features lie, or None if its values do not show it.
+
+    This takes the row and column effects of one round of Tukey's median polish.
+    """
+    table = np.ma.masked_invalid(logs)
+    table = table[table.count(axis=1) > 0][:, table.count(axis=0) > 0]
+    if min(table.shape) < 2:
+        return None
+    rows = np.ma.median(table - np.ma.median(table, axis=0), axis=1)
+    columns = np.ma.median(table - rows[:, None], axis=0)
+    noise = _spread((table - rows[:, None] - columns).compressed())
+    spreads = [_spread(effects.compressed()) for effects in (rows, columns)]
+    for axis in (0, 1):
+        # Two levels have no spread to speak of.
+        if table.shape[axis] > 2 and spreads[axis] > max(CLEAR_RATIO * spreads[1 - axis], noise):
+            return axis
+    return None
+
+
+def _spread(values: Array) -> float:
+    """The range of the middle 80%, which one odd sample does not widen, nor half of the genes at zero close."""
+    low = np.quantile(values, 0.1, method="higher")
+    high = np.quantile(values, 0.9, method="lower")
+    return float(abs(high - low))
