@@ -5,8 +5,8 @@ from types import ModuleType
 
 from ._backend.device import DeviceChoice, which_device
 from ._config import config
-from ._correct_drift import DriftCorrection, DriftReport, correct_drift
-from ._drift.removal import DriftStatus
+from ._correct_drift import correct_drift
+from ._drift.result import DriftCorrection, DriftReport, DriftStatus
 from ._fit_loess import LoessFit, fit_loess
 from ._gaussian_smooth import gaussian_smooth
 from ._inference.tasks import FitStatus

@@ -1,60 +1,26 @@
 """Drift correction: removing each feature's trend through the QC injections, and aligning batches."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
-from ._backend.arrays import Array
+import numpy as np
+
 from ._backend.device import GPU_CORES, place_for
-from ._backend.place import Place
 from ._core.kernels import KERNELS
 from ._core.method import Method
-from ._drift.blend import Candidates
-from ._drift.fixed import FixedSpan
-from ._drift.pooling import pooled_blend
-from ._drift.readings import Scale
-from ._drift.removal import Removal
+from ._drift.correction import Options, correct
+from ._drift.protect import design_matrix
+from ._drift.report import MEASURES
+from ._drift.result import DriftCorrection, DriftReport, describe
 from ._drift.sequence import Sequence
 from ._inputs.arrays import like
 from ._inputs.matrix import Matrix
-from ._inputs.options import one_of, positive_number, whole_number
+from ._inputs.options import flag, one_of, positive_number, whole_number
 from ._methods import MOST_ITERATIONS
+from ._scale.scale import checked_log_base
 
 SECONDS_PER_CELL, SECONDS_PER_QC_CELL = 7e-9, 7e-8
 # Starting the kernels, however small the table.
 GPU_SECONDS = 0.05
-
-
-class DriftReport(NamedTuple):
-    """One percentage per feature, on the scale of intensities. NaN where too few values are left.
-
-    `rsd_after` and `d_ratio` are also NaN for a feature that has values in a batch without any QC value.
-    Those stay unaligned, by an amount that nothing measures.
-    """
-
-    rsd_before: Array
-    """The QCs' standard deviation over their mean, as they came."""
-    rsd_after: Array
-    """The same after correction, each QC being corrected by a trend that has not seen it."""
-    d_ratio: Array
-    """The standard deviation of those QCs over that of the other injections, corrected."""
-
-
-class DriftCorrection(NamedTuple):
-    """What `correct_drift` returns. All arrays have the type, labels and device of `y`."""
-
-    corrected: Array
-    """Shaped like `y`."""
-    trend: Array
-    """Shaped like `y` and in its units: what a QC would have measured at each injection."""
-    status: Array
-    """A `DriftStatus` for each batch and feature: shaped like `y`, with the sorted batches for injections."""
-    report: DriftReport
-
-    def __repr__(self) -> str:
-        tables = (
-            f"{name}=<{type(table).__name__} {' × '.join(f'{size:,}' for size in table.shape)}>"
-            for name, table in zip(self._fields[:3], self[:3], strict=True)
-        )
-        return f"DriftCorrection({', '.join(tables)}, report=<{', '.join(DriftReport._fields)}>)"
 
 
 def correct_drift(
@@ -63,54 +29,69 @@ def correct_drift(
     qc: Any,
     batch: Any = None,
     *,
-    log_base: float | None = None,
-    span: float | str = "auto",
-    degree: int = 1,
-    kernel: str | None = None,
+    log_base: float | Literal["auto"] | None = "auto",
+    study: Any = None,
+    protect: Any = None,
+    denoise: bool = False,
+    span: float | Literal["auto"] = "auto",
+    degree: Literal[0, 1, 2] = 1,
+    kernel: Literal["tricube", "epanechnikov", "uniform", "gaussian"] | None = None,
     iterations: int = 2,
     min_qc: int = 3,
-    axis: int | str = 0,
+    axis: int | str | None = None,
     device: str = "auto",
 ) -> DriftCorrection:
-    """Remove each feature's drift within batches, and the offsets between them, using QC injections.
+    """Remove each feature's drift within batches, and the offsets between them.
 
-    Trends are fitted to the logarithms of the QCs alone. They are constant beyond a feature's first and
-    last QC in a batch. Zeros, NaN, ±inf and masked cells are left out of the fit and come back as they were.
+    Trends are fitted to the logarithms of the QCs, and are constant beyond a feature's first and last QC in
+    a batch. The study samples say whether to believe a QC: a jump that they share is removed, and one that
+    they do not share is left out. Missing values (NaN, ±inf, masked cells, and zeros unless they lie among
+    the measured logs) come back as they were.
 
     Parameters
     ----------
     y : array, shape (injections, features) or (injections,)
-        Intensities, with rows in any order. A sparse or Dask array is loaded whole.
+        Intensities or their logs, with rows in any order. A sparse or Dask array is loaded whole.
     order : array, shape (injections,)
         Run order or time: numbers or dates, distinct within a batch. It may have gaps, or restart.
-        Like `qc` and `batch`, it may instead name an index level or coordinate of `y`.
-    qc : array of bool, shape (injections,)
-        Which injections are of the pooled quality-control sample.
+        Like `qc`, `batch`, `study` and `protect`, it may instead name an index level or coordinate of `y`.
+    qc : array of bool, shape (injections,), or None
+        Which injections are of the pooled quality-control sample. With None, trends and batch levels are
+        fitted to the study samples, whose run order must be random apart from `protect`.
     batch : array, shape (injections,), optional
         Labels, such as numbers or text. By default all injections are one batch.
-    log_base : float, optional
-        If `y` is already logged, the base. The trend is then subtracted.
+    log_base : float, None or "auto"
+        The base if `y` holds logs, or None for linear values. ``"auto"`` takes a table with values above 64
+        as linear, and refuses any other.
+    study : array of bool, shape (injections,), optional
+        Which injections are study samples; by default all but the QCs. The rest, such as blanks, dilutions
+        and references, are corrected but have no say in the fits or the report.
+    protect : array, shape (injections,) or (injections, covariates), optional
+        Group labels, or covariates, whose effects must survive. Only the study samples need values. With
+        QCs, it also lets the samples level any batch in which a feature has no QC value.
+    denoise : bool
+        Also remove the technical error that features share from injection to injection. It needs QCs. A
+        change in nearly all features, or a broad one in very few samples, is partly removed with it.
     span : "auto" or float
-        ``"auto"`` blends fits from flat to flexible by cross-validation, pooled over the features.
-        A number gives every feature and batch the `loess` fit of that span.
+        ``"auto"`` blends fits from flat to flexible by cross-validation, pooled over the features. A number
+        gives every feature and batch the `loess` fit of that span, through all QCs that did not fail.
     degree : {0, 1, 2}
         Degree of the local polynomials.
     kernel : {"tricube", "epanechnikov", "uniform", "gaussian"}, optional
         How weight falls with distance. By default Gaussian for ``span="auto"``, else tricube.
     iterations : int
-        Robust refits, which take weight from outlying QCs. With ``span="auto"``, any number above 0
-        also leaves out short runs of QCs that jump away from the others.
+        Robust refits, which take weight from outlying values. With 0 every QC is believed, and none fails.
     min_qc : int
-        With fewer QC values of a feature in a batch, only the batch's level is corrected. At least 2.
-    axis : int or str
-        The axis of `y` along which the injections lie.
+        With fewer values of a feature to fit in a batch, only the batch's level is corrected. At least 2.
+    axis : int or str, optional
+        The axis of `y` along which the injections lie. By default 0, unless a square `y` looks transposed.
     device : {"auto", "cpu", "cuda", "cuda:0", ...}
         As in `loess`.
 
     Returns
     -------
     DriftCorrection
-        ``corrected``, ``trend``, ``status`` and ``report``. float32 stays float32.
+        ``corrected``, ``trend``, ``status``, ``report``, ``failed`` and ``keep()``. float32 stays float32.
 
     Examples
     --------
@@ -123,46 +104,43 @@ def correct_drift(
     >>> print(result.report.rsd_before.round(1), result.report.rsd_after.round(1))
     32.9 0.0
     """
-    matrix = Matrix(y, axis, "injections × features", order)
-    sequence = Sequence(matrix, qc, batch)
-    if kernel is None:
-        kernel = "gaussian" if isinstance(span, str) else "tricube"
-    method = Method(
-        kernel=KERNELS[one_of(kernel, "kernel", KERNELS)],
-        degree=whole_number(degree, "degree", 0, 2),
-        predictors=1,
-        iterations=whole_number(iterations, "iterations", 0, MOST_ITERATIONS),
-    )
-    min_qc = whole_number(min_qc, "min_qc", 2)
+    matrix = Matrix(y, 0 if axis is None else axis, "injections × features", order)
+    sequence = Sequence(matrix, qc, batch, study)
     if isinstance(span, str) and span != "auto":
         raise ValueError(f"span must be 'auto' or a positive number; got {span!r}")
-    fixed_span = None if isinstance(span, str) else positive_number(span, "span")
-    if log_base is not None and (log_base := positive_number(log_base, "log_base")) <= 1:
-        raise ValueError(f"log_base must be above 1, such as 2 or 10; got {log_base:g}")
-
-    seconds = matrix.columns * (SECONDS_PER_CELL * matrix.rows + SECONDS_PER_QC_CELL * sequence.qcs)
-
-    def correct(place: Place) -> Removal:
-        place, knots = place.for_work(seconds), sequence.knots(sequence.is_qc | (fixed_span is not None))
-        removal = Removal(matrix, sequence, knots, Scale(log_base), place)
-        rsd = removal.survey()
-        if fixed_span is None:
-            candidates = Candidates(sequence, method, place)
-            removal.remove(pooled_blend(candidates, removal.readings, rsd, removal.step, place), min_qc)
-        else:
-            fit = FixedSpan(sequence, fixed_span, method, place, seconds)
-            removal.remove(fit, max(min_qc, method.fewest_neighbors))
-        return removal
+    if kernel is None:
+        kernel = "gaussian" if isinstance(span, str) else "tricube"
+    if flag(denoise, "denoise") and qc is None:
+        raise ValueError("denoise=True learns the technical error from the QCs, and so cannot go with qc=None")
+    options = Options(
+        method=Method(
+            kernel=KERNELS[one_of(kernel, "kernel", KERNELS)],
+            degree=whole_number(degree, "degree", 0, 2),
+            predictors=1,
+            iterations=whole_number(iterations, "iterations", 0, MOST_ITERATIONS),
+        ),
+        span=None if isinstance(span, str) else positive_number(span, "span"),
+        min_qc=whole_number(min_qc, "min_qc", 2),
+        log_base=checked_log_base(log_base),
+        design=None if protect is None else design_matrix(protect, matrix, sequence),
+        denoise=denoise,
+        # Otherwise the length of `order` has settled the layout.
+        check_layout=axis is None and matrix.rows == matrix.columns,
+    )
+    seconds = matrix.columns * (SECONDS_PER_CELL * matrix.rows + SECONDS_PER_QC_CELL * len(sequence.anchors))
+    labels = matrix.labels
 
     with place_for(matrix.given, device, seconds, GPU_SECONDS + seconds / GPU_CORES) as place:
-        done = place.run(correct)
+        done, failed_anchors = place.run(lambda place: correct(matrix, sequence, options, place, seconds))
+        failed = np.zeros(matrix.rows, bool)
+        failed[sequence.rows[sequence.anchors]] = failed_anchors
         columns = slice(None) if matrix.given.ndim == 2 else 0
-        report = [like(done.report[i, columns], matrix.given) for i in range(3)]
-        corrected, trend, status = map(matrix.like_y, (done.corrected, done.trend, done.status))
-    labels = matrix.labels
-    return DriftCorrection(
-        labels.like_y(corrected),
-        labels.like_y(trend),
-        labels.with_rows(status, sequence.labels, "batch"),
-        DriftReport(*map(labels.per_feature, report, DriftReport._fields)),
-    )
+        measures = (like(done.measures[i, columns], matrix.given) for i in range(len(MEASURES)))
+        return DriftCorrection(
+            labels.like_y(matrix.like_y(done.corrected)),
+            labels.like_y(matrix.like_y(done.trend)),
+            labels.with_rows(matrix.like_y(done.status), sequence.labels, "batch"),
+            DriftReport(*map(labels.per_feature, measures, MEASURES)),
+            matrix.label_rows(failed, "failed"),
+            describe(sequence, matrix.columns, failed, done.unaligned),
+        )

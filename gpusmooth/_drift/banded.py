@@ -1,4 +1,4 @@
-"""Matrices over the QCs that never reach across batches, kept as small dense tiles."""
+"""Banded matrices over the injections, kept as small dense tiles, and the sums and lines that they give."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from .._backend.arrays import ALL, Array, empty, matmul_into
 from .._backend.place import Place
+from .sequence import Knots
 
 # Rows of a tile. Longer ones multiply more zeros, and shorter ones take more calls.
 HOST_TILE, DEVICE_TILE = 16, 128
@@ -41,3 +42,34 @@ class Banded:
         for rows, band, tile in self._tiles:
             matmul_into(products, (ALL, rows, ALL), tile[:count, ...], values[band, :])
         return products
+
+
+class Groups:
+    """Moves between (r, k) arrays and (groups, k) arrays, given each row's `group` in ascending order."""
+
+    def __init__(self, group: Array, groups: int, place: Place) -> None:
+        starts = np.searchsorted(group, np.arange(groups + 1))
+        self._xp = place.xp
+        self._members = Banded(starts[:-1], starts[1:], lambda _, __, inside: 1.0 * inside[None], place)
+        self._group = place.put(group)
+
+    def total(self, values: Array) -> Array:
+        return self._members.times(values)[0, ...]
+
+    def spread(self, values: Array) -> Array:
+        return self._xp.take(values, self._group, axis=0)
+
+
+class Interpolation:
+    """Joins (m, k) finite values at the knots by straight lines. A batch without knots gets zeros."""
+
+    def __init__(self, knots: Knots, place: Place) -> None:
+        def entries(rows: Array, columns: Array, inside: Array) -> Array:
+            share = knots.share[rows, None]
+            weights = np.where(columns == knots.before[rows, None], 1 - share, share)
+            return (weights * (inside & knots.covered[rows, None]))[None]
+
+        self._lines = Banded(knots.before, np.minimum(knots.before + 2, len(knots.batch)), entries, place)
+
+    def __call__(self, values: Array) -> Array:
+        return self._lines.times(values)[0, ...]

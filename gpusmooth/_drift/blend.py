@@ -1,87 +1,74 @@
-"""The default trend: a blend of local polynomials, from flat to flexible, chosen by leaving QCs out."""
+"""The default trend: a blend of local polynomials, from flat to flexible, chosen by leaving anchors out."""
 
 from functools import reduce
+from itertools import product
 from operator import add
-from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, namespace
+from .._backend.arrays import Array, namespace
 from .._backend.place import Place
 from .._core.method import Method
 from .._inputs.arrays import as_floats
 from .readings import LEAST_NOISE, TINY, Readings, Trends, robust_scale
 from .sequence import Sequence
-from .strays import Jumps, Runs
 from .sums import column_dots, column_sums
-from .windows import WIDTHS, Weighed, Window
+from .windows import Weighted, Window
 
+# Full widths at half maximum, in anchors. The last is all but one polynomial through a usual batch.
+QC_WIDTHS = (2.0, 5.0, 14.0, 64.0)
+# The narrowest is wide enough to average over groups of samples that ran in short blocks.
+SAMPLE_WIDTHS = (10.0, 24.0, 64.0, 256.0)
+# The widest window has many anchors for its slope, and must follow a straight drift exactly.
+WIDEST_PRIOR = 1e-6
 # How far the sharpest candidate goes beyond the narrowest fit, to undo its flattening of peaks.
 SHARPENING = 0.5
-# A QC further than this many deviations from its neighbours' level loses weight, as the fourth power.
+# A value further than this many deviations from its neighbours' level loses weight, as the fourth power.
 OUTLIER, LEAST_WEIGHT = 2.25, 1e-6
-# What a QC in a stray run keeps. Much less would be lost in the rounding of its batch's sums.
-STRAY_WEIGHT = 1e-4
-# A QC at an end of its batch is predicted from one side, and with an error this much larger.
+# An anchor at an end of its batch is predicted from one side, and with an error this much larger.
 END_ERROR = 2.0
 # The odds, before seeing a feature, that a single candidate suits it better than the pooled blend.
 OWN_ODDS = 0.03
 
 
-class Knowledge(NamedTuple):
-    """What the features tell together about the QC injections."""
-
-    trust: Array  # (q, 1) on the place: the most weight that each may have
-    steps: bool  # whether jumps tend to last, so that one near an end of a batch is likely to be real
-
-
 class Candidates:
-    """The fits on offer for one sequence, and how well each predicts the QCs that it has not seen."""
+    """The fits on offer for one sequence, and how well each predicts the anchors that it has not seen."""
 
     def __init__(self, sequence: Sequence, method: Method, place: Place) -> None:
-        kernel, degree, longest = method.kernel, method.degree, int(np.diff(sequence.starts).max())
-        widths = [width for width in WIDTHS if width in (*WIDTHS[:2], WIDTHS[-1]) or 2 * width < longest]
+        offered = QC_WIDTHS if sequence.has_qcs else SAMPLE_WIDTHS
+        longest = int(np.diff(sequence.anchor_starts).max())
+        widths = [width for width in offered if width != offered[2] or 2 * width < longest]
         # The batch's level is the first fit. Then come these windows, each with its degrees.
-        self._fits = [
-            (Window(sequence, kernel, width, degree, place), sorted({degree, degree * (width > WIDTHS[0])}))
-            for width in widths
-        ]
-        # A QC's next neighbours do not judge it. Otherwise two wild ones would vouch for each other,
-        # and a QC that is left out would still choose the weights of those that predict it.
-        self._jury = Window(sequence, kernel, WIDTHS[1], 0, place, nearest=2)
-        self.runs, self._place, self._xp = Runs(sequence, place), place, place.xp
-        self.qcs, self.batches, self.iterations = sequence.qcs, sequence.batches, method.iterations
-        single = np.eye(1 + sum(len(degrees) for _, degrees in self._fits))
-        narrowest, next_wider = single[-len(widths)], single[1 - len(widths)]
+        self._fits = []
+        for width in widths:
+            prior = WIDEST_PRIOR if width == widths[-1] else 1.0
+            window = Window(sequence, method.kernel, width, method.degree, place, prior=prior)
+            degrees = {0, method.degree} if width == widths[0] else {method.degree}
+            self._fits.append((window, sorted(degrees)))
+        # An anchor's next neighbours do not judge it. Otherwise two wild ones would vouch for each other,
+        # and one that is left out would still choose the weights of those that predict it.
+        self._outlier_window = Window(sequence, method.kernel, widths[1], 0, place, nearest=2)
+        self.iterations = method.iterations
+        self.has_qcs = sequence.has_qcs
         # Each candidate as shares of the fits.
-        self.shares = np.vstack([single, narrowest + SHARPENING * (narrowest - next_wider)])
+        self.shares = np.eye(1 + sum(len(degrees) for _, degrees in self._fits))
+        if sequence.has_qcs:
+            narrowest = self.shares[-len(widths)]
+            next_wider = self.shares[1 - len(widths)]
+            self.shares = np.vstack([self.shares, narrowest + SHARPENING * (narrowest - next_wider)])
 
-    def start(self, readings: Readings, known: Knowledge) -> Array:
-        """The weights before any refit: the trust in each injection, and next to none in a stray run."""
-        xp, logs, start = self._xp, readings.logs, readings.ones * known.trust
-        if not (self.iterations and self.runs.lengths):
-            return start
-        jumps = self.runs.jumps(readings)
-        # Few features have any jump, but on a device it would take a wait to learn which.
-        some = np.flatnonzero((jumps.up | jumps.down).any(axis=0)) if self._place.on_host else ALL
-        jumps, logs, weights = Jumps(*(part[..., some] for part in jumps)), logs[:, some], start[:, some]
-        runs, alone = self.runs.cut_off(jumps, readings.present[:, some], at_ends=not known.steps)
-        # Good QCs between two wild ones are a run too, so the other QCs decide.
-        others = Weighed(logs, xp.where(runs | alone, 0.0, weights), readings.batches)
-        strays = runs & (xp.abs(logs - self._jury.predict(others, [0])[0].value) > jumps.limit)
-        start[:, some] = xp.where(strays, STRAY_WEIGHT * weights, weights)
-        return start
+    def weigh(self, readings: Readings, prior: Array) -> tuple[Weighted, Array]:
+        """Robust (q, k) weights, which are at most the `prior` ones, and the sizes of the errors behind them.
 
-    def weigh(self, readings: Readings, start: Array) -> tuple[Weighed, Array]:
-        """Robust weights, which are at most those at the `start`, and the errors behind them.
-
-        The errors are in units of each feature's noise, and 0 where a QC cannot be predicted.
+        The errors are in units of each feature's noise, and 0 where an anchor cannot be predicted.
         """
-        xp, judged = self._xp, as_floats(readings.accompanied)
-        count, unit = column_sums(judged), xp.maximum(as_floats(readings.inner), judged / END_ERROR)
-        weighed, size = Weighed(readings.logs, start, readings.batches), judged
+        xp = namespace(prior)
+        size = as_floats(readings.accompanied)
+        count = column_sums(size)
+        unit = xp.maximum(as_floats(readings.inner), size / END_ERROR)
+        weighted = Weighted(readings.logs, prior, readings.batches)
         for _ in range(self.iterations):
-            size = self._jury.predict(weighed, [0])[0].value
+            size = self._outlier_window.predict(weighted, [0])[0].value
             size -= readings.logs
             size *= unit
             size = xp.abs(size)
@@ -90,60 +77,108 @@ class Candidates:
             weights *= weights
             weights *= weights
             weights += LEAST_WEIGHT
-            weighed = Weighed(readings.logs, xp.minimum(weights, start), readings.batches)
-        return weighed, size
+            weighted = Weighted(readings.logs, xp.minimum(weights, prior), readings.batches)
+        return weighted, size
 
-    def errors(self, readings: Readings, weighed: Weighed) -> tuple[list[Array], list[Array]]:
-        """For each fit, its errors in predicting each QC without it, and the weights of those predictions."""
-        errors, worths = [weighed.unseen_level - readings.logs], [weighed.others]
+    def errors(self, readings: Readings, weighted: Weighted) -> tuple[list[Array], list[Array]]:
+        """For each fit, its (q, k) errors in predicting each anchor without it, and those predictions' weights."""
+        errors = [weighted.level.value - readings.logs]
+        weights = [weighted.level.weight]
         for window, degrees in self._fits:
-            for error, worth in window.predict(weighed, degrees):
+            for error, weight in window.predict(weighted, degrees):
                 error -= readings.logs
                 errors.append(error)
-                worths.append(worth)
-        return errors, worths
+                weights.append(weight)
+        return errors, weights
+
+    def error_products(self, readings: Readings, prior: Array) -> Array:
+        """The (fits, fits) sums of products of the fits' errors, over these features."""
+        xp = namespace(prior)
+        weighted, _ = self.weigh(readings, prior)
+        errors = xp.stack(self.errors(readings, weighted)[0])
+        errors *= xp.sqrt(readings.sides * weighted.weights)
+        # Each feature in units of its own least error, so that the noisy ones do not decide.
+        least = xp.min(xp.stack([column_dots(error, error) for error in xp.unstack(errors)]), axis=0)
+        errors /= xp.sqrt(least / xp.maximum(column_sums(readings.sides), 1.0) + LEAST_NOISE**2)
+        flat = xp.reshape(errors, (errors.shape[0], -1))
+        return flat @ flat.mT
+
+    def best_mixture(self, products: Array) -> Array:
+        """The shares of the fits with the least error, given their `error_products` on the host.
+
+        This is stacking (Breiman 1996): the candidates' shares are not negative, and sum to 1. Each set of
+        non-zero shares is tried.
+        """
+        products = self.shares @ products @ self.shares.T
+        count = len(products)
+        # The slight ridge makes candidates that agree share equally, instead of as rounding has it.
+        products = products + np.diag(1e-6 * products.diagonal() + LEAST_NOISE)
+        used = np.array(list(product((0.0, 1.0), repeat=count))[1:])
+        systems = products * used[:, :, None] * used[:, None, :] + np.eye(count) * (1 - used)[:, :, None]
+        shares = np.linalg.solve(systems, used[..., None])[..., 0]
+        shares /= shares.sum(axis=1, keepdims=True)
+        shares = shares[(shares >= 0).all(axis=1)]
+        return shares[np.vecdot(shares @ products, shares).argmin()] @ self.shares
 
 
 class Blend:
-    """Fits readings, given what is `known` of the injections and the `pooled` shares of the fits."""
+    """Fits readings by the `pooled` shares of the fits, or by a candidate that suits a feature better."""
 
-    def __init__(self, candidates: Candidates, known: Knowledge, pooled: Array, place: Place) -> None:
-        self._candidates, self._known, self._xp = candidates, known, place.xp
+    def __init__(self, candidates: Candidates, pooled: Array, place: Place) -> None:
+        self._candidates = candidates
         self._mixtures = np.vstack([pooled, candidates.shares])
         self._shares = place.put(self._mixtures)
         self._odds = place.put(np.r_[1.0, np.full(len(candidates.shares), OWN_ODDS)][:, None])
 
-    def __call__(self, readings: Readings) -> Trends:
-        xp, candidates, batches = self._xp, self._candidates, readings.batches
-        weighed, _ = candidates.weigh(readings, candidates.start(readings, self._known))
-        errors, worths = candidates.errors(readings, weighed)
-        say, count = readings.sides * weighed.weights, column_sums(readings.sides)
-
-        # A feature leaves the pooled blend as far as its own errors make another candidate more likely.
-        misses = (_mixed(errors, shares) for shares in self._mixtures)
-        variance = xp.stack([column_dots(miss * say, miss) for miss in misses])
-        variance = variance / xp.maximum(count, 1.0) + LEAST_NOISE**2
-        belief = self._odds * xp.exp(-0.5 * count * xp.log(variance / xp.min(variance, axis=0)))
-        belief /= xp.sum(belief, axis=0)
+    def __call__(self, readings: Readings, prior: Array) -> Trends:
+        """The curves have a knot at every anchor. `prior` holds the most weight that each value may have."""
+        xp = namespace(prior)
+        batches = readings.batches
+        weighted, _ = self._candidates.weigh(readings, prior)
+        errors, prediction_weights = self._candidates.errors(readings, weighted)
+        posterior, variance = self._posterior(readings, weighted, errors)
+        means = weighted.total / (weighted.mass + TINY)
 
         # Seeing a QC moves its prediction towards it, in proportion to their weights.
-        residuals, curve = xp.zeros_like(say), xp.zeros_like(say)
-        for error, worth, share in zip(errors, worths, xp.unstack(self._shares.mT @ belief), strict=True):
+        residuals = xp.zeros_like(prior)
+        curve = xp.zeros_like(prior)
+        shares = xp.unstack(self._shares.mT @ posterior)
+        for error, weight, share in zip(errors, prediction_weights, shares, strict=True):
             error *= share
             residuals -= error
-            worth += weighed.weights
-            error /= worth
-            curve -= error
-        curve *= weighed.weights
+            if self._candidates.has_qcs:
+                weight += weighted.weights
+                error /= weight
+                curve -= error
+        if self._candidates.has_qcs:
+            curve *= weighted.weights
+        else:
+            # A study sample moves only its batch's level, or the curve would follow its biology.
+            curve = batches.spread(means) - weighted.level.value
         curve += readings.logs
         curve -= residuals
 
-        means = weighed.total / (weighed.mass + TINY)
-        reference = xp.sum(weighed.total, axis=0) / (xp.sum(weighed.mass, axis=0) + TINY)
-        pull = _pull_together(means - reference, weighed.mass, xp.sum(belief * variance, axis=0))
-        curve -= batches.spread(pull)
+        reference = column_sums(weighted.total) / (column_sums(weighted.mass) + TINY)
+        shrinkage = _shrinkage(means - reference, weighted.mass, variance)
+        curve -= batches.spread(shrinkage)
         curve = readings.held_at_ends(curve)
-        return Trends(means - pull, reference, curve, readings.logs - weighed.unseen_level, residuals)
+        return Trends(means - shrinkage, reference, curve, readings.logs - weighted.level.value, residuals)
+
+    def _posterior(self, readings: Readings, weighted: Weighted, errors: list[Array]) -> tuple[Array, Array]:
+        """The (mixtures, k) probability of each mixture given its errors, and their (k,) expected variance."""
+        xp = namespace(readings.logs)
+        score_weights = readings.sides * weighted.weights
+        count = column_sums(readings.sides)
+        misses = (_mixed(errors, shares) for shares in self._mixtures)
+        variance = xp.stack([column_dots(miss * score_weights, miss) for miss in misses])
+        variance = variance / xp.maximum(count, 1.0) + LEAST_NOISE**2
+        posterior = self._odds * xp.exp(-0.5 * count * xp.log(variance / xp.min(variance, axis=0)))
+        posterior /= xp.sum(posterior, axis=0)
+        variance = xp.sum(posterior * variance, axis=0)
+        if not self._candidates.has_qcs:
+            # Samples that are each alone in their batch may differ by their biology alone.
+            variance = xp.where(count > 0, variance, 1 / LEAST_NOISE)
+        return posterior, variance
 
 
 def _mixed(errors: list[Array], shares: Array) -> Array:
@@ -152,8 +187,8 @@ def _mixed(errors: list[Array], shares: Array) -> Array:
     return reduce(add, (error if share == 1 else share * error for error, share in parts if share))
 
 
-def _pull_together(offsets: Array, mass: Array, noise: Array) -> Array:
-    """The part of (batches, k) offsets from the reference that is likely to be the QCs' own noise."""
+def _shrinkage(offsets: Array, mass: Array, noise: Array) -> Array:
+    """The part of (batches, k) offsets from the reference that is likely to be noise of this (k,) variance."""
     xp = namespace(offsets)
     batches = xp.sum(as_floats(mass > 0), axis=0)
     spread = xp.sum(mass * offsets * offsets, axis=0) / xp.maximum(batches - 1.0, 1.0)

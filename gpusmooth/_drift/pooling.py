@@ -1,93 +1,113 @@
-"""What the features tell together: which injections failed, whether jumps last, and the best blend."""
+"""What many features tell together: which QC injections failed, and the best blend of fits."""
 
-from collections.abc import Callable
-from functools import reduce
-from itertools import product
-from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, slices, to_host
-from .._backend.place import Place
+from .._backend.arrays import Array, to_host
 from .._inputs.arrays import as_floats
-from .blend import Blend, Candidates, Knowledge
-from .readings import LEAST_NOISE, Readings
-from .sums import column_dots, column_sums
+from .._scale.excerpt import evenly_spaced
+from .blend import Blend, Candidates
+from .fit import DriftModel
+from .readings import LEAST_NOISE, TINY
+from .sums import mean_and_deviation
+from .table import Table
+from .witnesses import OUTLIER
 
 # More features than this add time, but no knowledge.
 PANEL = 512
 # An injection loses weight once its variance is this many times that of the median injection.
-FAILED = 2.5
-# Each injection starts as if this many features had found it ordinary.
-ORDINARY_FEATURES = 10
+NOISY = 2.5
+# Each injection starts as if this many features had found it ordinary: for its weight, and before it fails.
+ORDINARY_FOR_WEIGHT, ORDINARY_FOR_FAILURE = 10, 4
 # Errors this small against the noise are the rounding of an exact fit, and tell nothing.
 LEAST_SIZE = 1e-4
-# A table has real steps if lasting jumps outnumber the others by this many, plus this share of its curves.
-FEWEST_STEPS, STEP_SHARE = 2, 0.02
+# A QC is empty if it has under this share of the values that both QCs and its batch's samples usually have.
+EMPTY = 0.2
 
 
-def _panel(rsd: Array) -> Array:
-    """Features spread evenly from the steadiest to the noisiest, whatever their order in the table."""
-    (varied,) = np.nonzero(rsd > 100 * LEAST_NOISE)
-    ranked = varied[np.argsort(rsd[varied])]
-    return ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), PANEL)).astype(np.int64)]
+class QcSums(NamedTuple):
+    """(q,) sums over the features of the panel."""
+
+    present: Array
+    present_in_samples: Array  # the mean number of values in the samples of the QC's batch
+    outlying: Array  # values far from the trend
+    size: Array  # of the errors in predicting the QC, in units of noise
+    predicted: Array  # how many such errors there are
+    slopes: Array  # (4, q): see `Witnesses.slope_sums`
 
 
-def pooled_blend(
-    candidates: Candidates, read: Callable[[Array], Readings], rsd: Array, step: int, place: Place
-) -> Blend:
-    """Learn from a panel of the features, chosen by their raw `rsd`, which `read` gives `step` at a time."""
-    xp, panel, shares = place.xp, _panel(rsd), candidates.shares
-    known = Knowledge(place.put(np.ones((candidates.qcs, 1))), steps=False)
-    if len(panel) == 0:
-        return Blend(candidates, known, shares[0], place)
-    parts = slices(len(panel), step)
-    kept = read(panel) if len(parts) == 1 else None
+def varied_features(table: Table) -> Array:
+    """The features that vary at the anchors, from the steadiest to the noisiest.
 
-    def over_panel(measure: Callable[[Readings], Array]) -> Array:
-        return to_host(reduce(add, place.map(lambda part: measure(kept or read(panel[part])), parts, 0.0)))
+    A panel that is spread evenly over these does not depend on the order of the table's features.
+    """
+    xp = table.place.xp
 
-    def injection_errors(readings: Readings) -> Array:
-        _, size = candidates.weigh(readings, readings.ones)
-        lasting = candidates.runs.lasting(candidates.runs.jumps(readings))
-        return xp.stack([xp.sum(size, axis=1), xp.sum(as_floats(size > LEAST_SIZE), axis=1), lasting])
+    def deviation(features: slice) -> Array:
+        logs = table.anchor_logs(features)
+        present = xp.isfinite(logs)
+        logs -= xp.max(xp.where(present, logs, -xp.inf), axis=0)
+        return mean_and_deviation(logs, present)[1]
 
-    def error_products(readings: Readings) -> Array:
-        weighed, _ = candidates.weigh(readings, candidates.start(readings, known))
-        errors = xp.stack(candidates.errors(readings, weighed)[0])
-        errors *= xp.sqrt(readings.sides * weighed.weights)
-        # Each feature in units of its own least error, so that the noisy ones do not decide.
-        least = xp.min(xp.stack([column_dots(error, error) for error in xp.unstack(errors)]), axis=0)
-        errors /= xp.sqrt(least / xp.maximum(column_sums(readings.sides), 1.0) + LEAST_NOISE**2)
-        flat = xp.reshape(errors, (errors.shape[0], -1))
-        return flat @ flat.mT
-
-    if candidates.iterations:
-        total, count, lasting = over_panel(injection_errors)
-        steps = lasting.sum() > FEWEST_STEPS + STEP_SHARE * len(panel) * candidates.batches
-        known = Knowledge(place.put(_trust(total, count)[:, None]), bool(steps))
-    return Blend(
-        candidates, known, best_mixture(shares @ over_panel(error_products) @ shares.T) @ shares, place
-    )
+    if not table.blocks:
+        return np.empty(0, np.int64)
+    deviations = to_host(xp.concat(table.place.map(deviation, table.blocks, 0.0)))
+    (varied,) = np.nonzero(deviations > LEAST_NOISE)
+    return varied[np.argsort(deviations[varied])]
 
 
-def _trust(total: Array, count: Array) -> Array:
-    """The weight of each injection, from the `total` size of its errors in `count` features."""
-    if not count.any():
-        return np.ones(len(count))
-    usual = np.median(total[count > 0] / count[count > 0])
-    size = (total / usual + ORDINARY_FEATURES) / (count + ORDINARY_FEATURES)
-    return np.minimum(FAILED / size**2, 1.0)
+def panel_of(varied: Array, size: int = PANEL) -> Array:
+    return varied[evenly_spaced(len(varied), size)]
 
 
-def best_mixture(products: Array) -> Array:
-    """The shares s ≥ 0 with sum 1 that minimise s·products·s, by trying each set of non-zero shares."""
-    count = len(products)
-    # The slight ridge makes candidates that agree share equally, instead of as rounding has it.
-    products = products + np.diag(1e-6 * products.diagonal() + LEAST_NOISE)
-    used = np.array(list(product((0.0, 1.0), repeat=count))[1:])
-    systems = products * used[:, :, None] * used[:, None, :] + np.eye(count) * (1 - used)[:, :, None]
-    shares = np.linalg.solve(systems, used[..., None])[..., 0]
-    shares /= shares.sum(axis=1, keepdims=True)
-    shares = shares[(shares >= 0).all(axis=1)]
-    return shares[np.vecdot(shares @ products, shares).argmin()]
+def pooled_blend(model: DriftModel, candidates: Candidates, panel: Array) -> Blend:
+    """The blend with the least error over the `panel`."""
+
+    def error_products(features: Array) -> Array:
+        evidence = model.evidence(model.table.read(features))
+        return candidates.error_products(evidence.smooth, evidence.prior)
+
+    shares = candidates.best_mixture(model.table.sum_over(panel, error_products))
+    return Blend(candidates, shares, model.table.place)
+
+
+def assess_qcs(model: DriftModel, candidates: Candidates, panel: Array) -> tuple[Array, Array]:
+    """Return, on the host, which of the q QCs failed and the weight of each. The model must be witnessed."""
+    table = model.table
+    xp = table.place.xp
+
+    def measure(features: Array) -> Array:
+        block = table.read(features)
+        evidence = model.evidence(block)
+        readings = evidence.readings
+        assert evidence.witnesses is not None
+        _, size = candidates.weigh(evidence.smooth, evidence.prior)
+        departures = evidence.witnesses.departures(model.smoothed(evidence)[1])
+        outlying = xp.abs(departures.qc) > OUTLIER * readings.noise + LEAST_SIZE
+        in_samples = readings.batches.spread(table.batches.total(block.ones))
+        counts = (readings.ones, in_samples, as_floats(outlying), size, as_floats(size > LEAST_SIZE))
+        return xp.stack([*(xp.sum(each, axis=1) for each in counts), *evidence.witnesses.slope_sums(departures)])
+
+    totals = table.sum_over(panel, measure)
+    sums = QcSums(totals[0], totals[1], totals[2], totals[3], totals[4], totals[5:])
+    # The share of the QC's departures that the samples have too, on the side where they have more of it.
+    shared = np.clip((sums.slopes[0::2] / (sums.slopes[1::2] + TINY)).max(axis=0), 0.0, 1.0)
+    wild = (2 * sums.outlying > sums.present + ORDINARY_FOR_FAILURE) & (shared < 0.5)
+
+    sequence = table.sequence
+    samples = np.bincount(sequence.batch, sequence.is_study)[sequence.anchor_batch]
+    usual = np.minimum(sums.present_in_samples / np.maximum(samples, 1), np.quantile(sums.present, 0.75))
+    empty = sums.present + ORDINARY_FOR_FAILURE < EMPTY * (usual + ORDINARY_FOR_FAILURE)
+    return wild | empty, _trust(sums, shared)
+
+
+def _trust(sums: QcSums, shared: Array) -> Array:
+    """The inverse variance of each injection against `NOISY`, for the part of its errors that is not drift."""
+    seen = sums.predicted > 0
+    if not seen.any():
+        return np.ones(len(seen))
+    usual = np.median(sums.size[seen] / sums.predicted[seen])
+    size = (sums.size / usual + ORDINARY_FOR_WEIGHT) / (sums.predicted + ORDINARY_FOR_WEIGHT)
+    size = 1 + (1 - shared) * (size - 1)
+    return np.minimum(NOISY / size**2, 1.0)

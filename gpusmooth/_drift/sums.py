@@ -1,8 +1,10 @@
-"""Sums down the columns of (r, k) blocks with gaps, in the ways that NumPy does fastest."""
+"""Operations down the columns of (r, k) blocks with gaps, in the ways that NumPy does fastest."""
+
+import math
 
 import numpy as np
 
-from .._backend.arrays import Array, namespace
+from .._backend.arrays import ALL, Array, Index, namespace
 from .._inputs.arrays import as_floats
 
 
@@ -27,3 +29,29 @@ def zeroed(values: Array, kept: Array) -> Array:
         # `where` branches on every cell, which scattered gaps make several times slower.
         return (values.view(np.int64) * kept).view(np.float64)
     return namespace(values).where(kept, values, 0.0)
+
+
+def mean_and_deviation(values: Array, counted: Array) -> tuple[Array, Array]:
+    """The (k,) mean and standard deviation of the `counted` values, which should lie around 0."""
+    xp = namespace(values)
+    values = zeroed(values, counted)
+    count = column_counts(counted)
+    total = column_sums(values)
+    variance = xp.maximum(column_dots(values, values) - total * total / count, 0.0) / (count - 1.0)
+    return total / count, xp.where(count > 1, xp.sqrt(variance), math.nan)
+
+
+def shifted(values: Array, by: int) -> Array:
+    """(r, k) values moved towards later rows, with zeros coming in."""
+    moved = namespace(values).zeros_like(values)
+    rows = values.shape[0]
+    moved[max(by, 0) : rows + min(by, 0), :] = values[max(-by, 0) : rows - max(by, 0), :]
+    return moved
+
+
+def flagged_columns(flags: Array) -> Index | None:
+    """The columns of (r, k) flags that hold any, or None. On a device that is all, as asking would wait."""
+    if not isinstance(flags, np.ndarray):
+        return ALL
+    columns = np.flatnonzero(flags.any(axis=0))
+    return columns if len(columns) else None

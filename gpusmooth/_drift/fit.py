@@ -1,0 +1,199 @@
+"""The drift of a block of features, from its anchors to every injection. Read this first.
+
+1. The study samples take the weight from QCs whose jump they do not share (`witnesses.py`).
+2. Steps that they share are set aside, and a curve is fitted to the rest in each batch
+   (`blend.py`, or `fixed.py` at a given span).
+3. Batch offsets that the samples do not share are taken out of the curve.
+4. The curve moves to outlying QCs that the samples confirm, and steps are placed among them (`steps.py`).
+
+Without QCs, the curve is fitted to the study samples, less their protected effects (`protect.py`).
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._backend.arrays import Array
+from .._inputs.arrays import as_floats
+from .banded import Interpolation
+from .protect import ProtectedEffects
+from .readings import TINY, Readings, Trends
+from .steps import Steps
+from .sums import column_dots, column_sums, flagged_columns
+from .table import Block, Table
+from .witnesses import OUTLIER, Segments, Witnesses
+
+# Takes readings, and the most weight that each value may have.
+Smoother = Callable[[Readings, Array], Trends]
+
+
+class Fit(NamedTuple):
+    """For k features, in natural logs."""
+
+    readings: Readings
+    drift: Array  # (n, k): what to take off each injection
+    reference: Array  # (k,): the level to which that brings the anchors
+    curved: Array  # (batches, k): whether the drift follows run order
+    aligned: Array  # (batches, k): whether it holds the batch's level
+    errors: Array  # (q, k): each anchor less a trend that has not seen it
+    judged: Array  # (q, k): which of those errors stand for the samples'
+
+
+class Evidence(NamedTuple):
+    """What a curve is fitted from."""
+
+    readings: Readings
+    smooth: Readings  # the same less the `stairs`
+    prior: Array  # (q, k): the most weight that each anchor's value may have
+    sample_logs: Array  # (n, k): those of the `Block`, less any protected effects
+    witnesses: Witnesses | None = None
+    stairs: Array | None = None  # (q, k): the sum of the steps so far, less its mean in the batch
+    stepped: Array | None = None  # (q, k): how surely there is a step just before each QC
+
+
+class DriftModel:
+    """Fits blocks of a table. `pooling.py` sets `smoother`, `failed` and `trust` from many features.
+
+    `is_knot` marks the injections at which the smoother gives its curves. If `witnessed`, the study samples
+    check the QCs; that needs the knots to be the QCs.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        smoother: Smoother,
+        is_knot: Array,
+        design: Array | None,
+        *,
+        fewest_for_curve: int,
+        witnessed: bool,
+    ) -> None:
+        sequence = table.sequence
+        place = table.place
+        knots = sequence.knots(is_knot)
+        self.table = table
+        self.smoother = smoother
+        self.failed: Array | None = None  # (q, 1): the QCs to leave out
+        self.trust: Array | float = 1.0  # (q, 1): the most weight that each QC may have
+        self._fewest_for_curve = fewest_for_curve
+        self._knot_batch = place.put(knots.batch)
+        self._interpolate = Interpolation(knots, place)
+        self._effects = None if design is None else ProtectedEffects(design, sequence, place)
+        self._segments = Segments(sequence, place) if witnessed else None
+        self._steps = Steps(sequence, place) if witnessed else None
+
+    def evidence(self, block: Block) -> Evidence:
+        xp = self.table.place.xp
+        anchor_logs = block.anchor_logs
+        sample_logs = block.logs
+        if self.failed is not None:
+            anchor_logs = xp.where(self.failed, math.nan, anchor_logs)
+        if self._effects is not None and not self.table.sequence.has_qcs:
+            anchor_logs = anchor_logs - self.table.at_anchors(self._effects(block.logs, block.ones))
+        readings = Readings(anchor_logs, self.table.anchor_batches)
+        prior = readings.ones * self.trust
+        if self._effects is not None and self.table.sequence.has_qcs:
+            # Effects are what the QCs leave, or drift that goes with a group would count as its effect.
+            trends = self.smoother(readings, prior)
+            drift = self._interpolate(self._curve(readings, trends))
+            sample_logs = block.logs - self._effects(block.logs - drift, block.ones)
+        evidence = Evidence(readings, readings, prior, sample_logs)
+        if self._segments is None:
+            return evidence
+        witnesses = Witnesses(self._segments, readings, sample_logs, block.ones)
+        evidence = evidence._replace(prior=prior * witnesses.qc_weights(), witnesses=witnesses)
+        batches = readings.batches
+        if (steps := witnesses.steps(batches.spread(readings.count >= self._fewest_for_curve))) is None:
+            return evidence
+        stairs = xp.cumulative_sum(steps[0], axis=0)
+        stairs -= batches.spread(batches.total(stairs * readings.ones) / (readings.count + TINY))
+        stairs *= batches.spread(as_floats(readings.count > 0))
+        return evidence._replace(smooth=readings.less(stairs), stairs=stairs, stepped=steps[1])
+
+    def _curve(self, readings: Readings, trends: Trends) -> Array:
+        """The (knots, k) trend: a level where a batch has few values, and the reference where it has none."""
+        xp = self.table.place.xp
+        level = xp.where(readings.count > 0, trends.level, trends.reference)
+        curved = xp.take(readings.count >= self._fewest_for_curve, self._knot_batch, axis=0)
+        return xp.where(curved, trends.curve, xp.take(level, self._knot_batch, axis=0))
+
+    def smoothed(self, evidence: Evidence) -> tuple[Trends, Array, Array | None]:
+        """Steps 2 and 3. Return the smoother's trends, the (knots, k) curve and the offsets taken out."""
+        readings = evidence.readings
+        trends = self.smoother(evidence.smooth, evidence.prior)
+        curve = self._curve(readings, trends)
+        if evidence.witnesses is None:
+            return trends, curve, None
+        if evidence.stairs is not None:
+            curve += evidence.stairs
+        unshared = evidence.witnesses.unshared_offsets(curve)
+        reference = trends.reference - column_dots(readings.count, unshared) / (column_sums(readings.count) + TINY)
+        trends = trends._replace(reference=reference)
+        xp = self.table.place.xp
+        curve = xp.where(readings.batches.spread(readings.count > 0), curve - readings.batches.spread(unshared), reference)
+        return trends, curve, unshared
+
+    def __call__(self, block: Block) -> Fit:
+        xp = self.table.place.xp
+        evidence = self.evidence(block)
+        readings = evidence.readings
+        batches = readings.batches
+        trends, curve, unshared = self.smoothed(evidence)
+        curved = readings.count >= self._fewest_for_curve
+        aligned = readings.count > 0
+
+        # Samples lie between QCs, so a curve is judged by the QCs that do.
+        on_curve = batches.spread(curved)
+        errors = xp.where(on_curve, trends.curve_residuals, trends.level_residuals)
+        judged = readings.inner | (~on_curve & readings.accompanied)
+
+        if evidence.witnesses is None:
+            drift = self._interpolate(curve - trends.reference)
+        else:
+            departures = evidence.witnesses.departures(curve)
+            confirmed = evidence.witnesses.confirmed(departures) * as_floats(on_curve)
+            curve = readings.held_at_ends(curve + confirmed * departures.qc)
+            curve = xp.where(batches.spread(aligned), curve, trends.reference) - trends.reference
+            drift = self._interpolate(curve)
+            steep = confirmed if evidence.stepped is None else xp.maximum(confirmed, evidence.stepped)
+            self._place_steps(drift, curve, steep, evidence, block.ones)
+            # An outermost QC counts too if the trend misses it, as the samples next to it may be missed alike.
+            miss = (1.0 - confirmed) * departures.qc
+            missed = ~judged & (xp.abs(miss) > OUTLIER * readings.noise)
+            errors = xp.where(missed, miss, errors + batches.spread(unshared))
+            judged |= missed
+
+        centre = readings.centre
+        if self._effects is not None and self.table.sequence.has_qcs:
+            centre, aligned = self._level_by_samples(drift, aligned, evidence, block.ones)
+        return Fit(readings, drift, centre + trends.reference, curved, aligned, errors, judged)
+
+    def _place_steps(self, drift: Array, curve: Array, confirmed: Array, evidence: Evidence, ones: Array) -> None:
+        """Bend the (n, k) `drift` in place, next to `confirmed` QCs."""
+        assert self._steps is not None
+        assert evidence.witnesses is not None
+        if (some := flagged_columns(confirmed > 0.0)) is None:
+            return
+        batches = self.table.batches
+        ones = ones[:, some]
+        residuals = (evidence.sample_logs[:, some] - drift[:, some]) * ones
+        residuals -= batches.spread(batches.total(residuals) / (batches.total(ones) + TINY))
+        variance = evidence.witnesses.variance[some]
+        drift[:, some] += self._steps.adjustment(curve[:, some], confirmed[:, some], residuals, ones, variance)
+
+    def _level_by_samples(self, drift: Array, aligned: Array, evidence: Evidence, ones: Array) -> tuple[Array, Array]:
+        """Add to `drift` the levels that bring the samples of batches that are not `aligned` to the others'.
+
+        Return the (k,) centre of the logs, and which batches are aligned now.
+        """
+        xp = self.table.place.xp
+        batches = self.table.batches
+        count = batches.total(ones)
+        means = batches.total((evidence.sample_logs - drift) * ones) / (count + TINY)
+        # A feature without any QC value has its batches brought to the mean of them all.
+        weights = count * as_floats(aligned | ~xp.any(aligned, axis=0))
+        usual = column_dots(weights, means) / column_sums(weights)
+        levelled = ~aligned & (count > 0) & xp.isfinite(usual)
+        drift += batches.spread(xp.where(levelled, means - usual, 0.0))
+        centre = evidence.readings.centre
+        return xp.where(xp.isnan(centre), usual, centre), aligned | levelled

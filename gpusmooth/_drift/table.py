@@ -1,0 +1,92 @@
+"""The table in run order and on the log scale, a block of features at a time."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backend.arrays import ALL, Array, Index, contiguous, slices, to_host
+from .._backend.place import Place
+from .._inputs.arrays import as_floats
+from .._inputs.matrix import Matrix, store
+from .._scale.scale import Scale
+from .banded import Groups
+from .sequence import Sequence
+from .sums import zeroed
+
+# On the host, a block has about this many values at the anchors and in all, to stay in cache.
+ANCHOR_CELLS, CELLS = 2**16, 2**19
+FEWEST_FEATURES = 32
+# The arrays over the anchors, and over all injections, that a block holds at once.
+ANCHOR_ARRAYS, ARRAYS = 72, 20
+
+
+class Block(NamedTuple):
+    """(n, k) arrays for n sorted injections and k features, unless stated."""
+
+    y: Array
+    anchor_logs: Array  # (q, k), not finite where missing
+    logs: Array  # of the study samples, and 0 for other injections and missing values
+    ones: Array  # 1 for the study samples' values, and else 0
+    measured: Array  # whether any injection has a value
+
+
+class Table:
+    """`extra_cells` is the number of further floats that each feature of a block needs."""
+
+    def __init__(self, matrix: Matrix, sequence: Sequence, scale: Scale, place: Place, extra_cells: int) -> None:
+        self.matrix = matrix
+        self.sequence = sequence
+        self.scale = scale
+        self.place = place
+        self.batches = Groups(sequence.batch, sequence.batches, place)
+        self.anchor_batches = Groups(sequence.anchor_batch, sequence.batches, place)
+        self._anchors = place.put(sequence.anchors)
+        self._is_study = place.put(sequence.is_study[:, None])
+        self._is_sorted = bool((np.diff(sequence.rows) == 1).all())
+        self._rank = place.put(sequence.rank)
+
+        anchor_cells = len(sequence.anchors) + sequence.batches
+        feature_bytes = 8 * (ANCHOR_ARRAYS * anchor_cells + ARRAYS * matrix.rows + extra_cells)
+        in_cache = min(ANCHOR_CELLS / anchor_cells, CELLS / matrix.rows)
+        self._step = place.batch(feature_bytes, max(in_cache, FEWEST_FEATURES))
+        step = self._step
+        if matrix.columns > step:
+            # Threads finish together if each gets as many blocks.
+            rounds = math.ceil(matrix.columns / step / place.threads)
+            step = math.ceil(matrix.columns / place.threads / rounds)
+        self.blocks = slices(matrix.columns, step)
+
+    def anchor_logs(self, features: Index) -> Array:
+        rows = self.sequence.rows[self.sequence.anchors]
+        return self.scale.logs(self.matrix.read(rows, features, self.place))
+
+    def at_anchors(self, values: Array) -> Array:
+        """The (q, k) rows of (n, k) values that belong to the anchors."""
+        return self.place.xp.take(values, self._anchors, axis=0)
+
+    def read(self, features: Index) -> Block:
+        y = contiguous(self.matrix.read(ALL if self._is_sorted else self.sequence.rows, features, self.place))
+        logs = self.scale.logs(y)
+        measured = self.place.xp.isfinite(logs)
+        counted = measured & self._is_study
+        return Block(y, self.at_anchors(logs), zeroed(logs, counted), as_floats(counted), measured)
+
+    def write(self, output: Array, features: slice, values: Array) -> None:
+        """Store (n, k) values in the rows that they came from."""
+        if not self._is_sorted:
+            values = self.place.xp.take(values, self._rank, axis=0)
+        store(output, (ALL, features), values)
+
+    def sum_over(self, features: Array, measure: Callable[[Array], Array]) -> Array:
+        """Add up what `measure` gives for blocks of these `features`, and bring the sum to the host."""
+        parts = [features[part] for part in slices(len(features), self._step)]
+        total = None
+        # A turn of the threads at a time, so that memory does not grow with the number of blocks.
+        for turn in slices(len(parts), self.place.threads):
+            summed = reduce(add, self.place.map(measure, parts[turn], 0.0))
+            total = summed if total is None else total + summed
+        return to_host(total)

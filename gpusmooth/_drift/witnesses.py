@@ -1,0 +1,261 @@
+"""Study samples as witnesses: whether those around a QC share its jump.
+
+Every test here compares two accounts of a jump J in the QCs. If it is drift, the samples' mean moves by J
+too. If the QCs are at fault, it stays. The samples never set the trend themselves.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backend.arrays import Array, namespace
+from .._backend.place import Place
+from .._inputs.arrays import as_floats
+from .banded import Groups
+from .readings import TINY, Readings
+from .sequence import Sequence, short_runs
+from .sums import column_dots, column_sums, flagged_columns, shifted
+
+# A QC's witnesses are up to this many consecutive study samples on each side.
+LONGEST_SEGMENT = 8
+# The share of the samples' variance that no averaging removes, since neighbours may be alike in biology.
+CORRELATION = 0.1
+# The samples' deviation is taken to be at least this, in natural logs.
+LEAST_DEVIATION = 0.01
+# The degrees of freedom of the Student's t by which means are judged. `_odds` raises to (this + 1) / 2.
+FREEDOM = 7
+# The odds beyond which the samples overrule the QCs, and beyond which they confirm an outlying one.
+OVERRULING_ODDS, CONFIRMING_ODDS = 100.0, 10.0
+# The odds that drift shows on just one side of a QC, as at a step, against on both.
+ONE_SIDE_ODDS = 0.1
+# What an overruled QC keeps of its weight. Much less would be lost in the rounding of its batch's sums.
+LEAST_WEIGHT = 1e-5
+# A QC this many times its noise away from the trend is an outlier.
+OUTLIER = 3.0
+# A jump from one QC to the next that is this many times the usual one may be a step.
+STEP = 3.0
+# The share of a QC's true deviation that shows in the mean of the samples beside it: from 1/2 to 1.
+SHARE_BESIDE = 0.75
+
+
+class Segments:
+    """The study samples in s short runs that no QC interrupts. A last, empty one stands for "none"."""
+
+    def __init__(self, sequence: Sequence, place: Place) -> None:
+        study = np.flatnonzero(sequence.is_study)
+        segment = short_runs(np.cumsum(sequence.is_qc) + sequence.batch, sequence.is_study, LONGEST_SEGMENT)
+        none = segment[-1] + 1
+        self.members = Groups(segment, none + 1, place)
+        batch = np.full(none + 1, sequence.batches - 1)
+        batch[segment[study]] = sequence.batch[study]
+        self.batches = Groups(batch, sequence.batches, place)
+
+        # For each QC, the nearest segment before it in its batch, and the nearest after.
+        padded = np.r_[segment[study], none]
+        following = np.searchsorted(study, sequence.anchors)
+        self.beside = [
+            place.put(np.where(batch[padded[at]] == sequence.anchor_batch, padded[at], none))
+            for at in (following - 1, following)
+        ]
+
+        knots = sequence.knots(sequence.is_qc)
+        before = np.zeros(none + 1, np.int64)
+        before[segment[study]] = knots.before[study]
+        sizes = np.maximum(np.bincount(segment[study], minlength=none + 1), 1)
+        share = np.bincount(segment[study], knots.share[study], none + 1) / sizes
+        covered = np.diff(sequence.anchor_starts)[batch] > 0
+        self._ends = [place.put(before), place.put(np.minimum(before + 1, len(knots.batch) - 1))]
+        self._shares = [place.put((part * covered)[:, None]) for part in (1 - share, share)]
+
+    def mean_of(self, curve: Array) -> Array:
+        """The (s, k) means of a trend that joins (q, k) values at the QCs."""
+        xp = namespace(curve)
+        first, second = (xp.take(curve, ends, axis=0) for ends in self._ends)
+        return first * self._shares[0] + second * self._shares[1]
+
+
+class Departures(NamedTuple):
+    """From a trend, as (q, k) arrays."""
+
+    qc: Array
+    samples: list[Array]  # of the mean on each side of the QC
+
+
+class Witnesses:
+    """What the study samples say about the QCs of k features.
+
+    `logs` and `ones` are as in `Block`, and may have had protected effects taken off.
+    """
+
+    def __init__(self, segments: Segments, readings: Readings, logs: Array, ones: Array) -> None:
+        xp = self._xp = namespace(logs)
+        self._segments = segments
+        self._readings = readings
+        self._count = count = segments.members.total(ones)
+        total = segments.members.total(logs)
+        self._mean = total / (count + TINY)
+        squares = segments.members.total(logs * logs) - total * self._mean
+        self._mean -= xp.where(xp.isnan(readings.centre), 0.0, readings.centre)
+        self._means = self._beside(self._mean)
+        self.variance = self._pooled_variance(squares)
+        self._precisions = self._beside(self._precision(count, xp.square(readings.noise)))
+
+    def _beside(self, values: Array) -> list[Array]:
+        return [self._xp.take(values, side, axis=0) for side in self._segments.beside]
+
+    def _pooled_variance(self, squares: Array) -> Array:
+        """The (k,) variance among neighbouring samples, from the (s, k) sums of `squares` within segments."""
+        xp = self._xp
+        freedom = xp.maximum(self._count - 1.0, 0.0)
+        # Where QCs and samples alternate, only differences between segments tell.
+        alone = as_floats(self._count == 1.0)
+        pairs = alone[1:, :] * alone[:-1, :]
+        steps = self._mean[1:, :] - self._mean[:-1, :]
+        squares[1:, :] += 0.5 * pairs * steps * steps
+        freedom[1:, :] += pairs
+        total = column_sums(freedom)
+        variance = column_sums(squares) / total
+        for _ in range(2):
+            # Winsorizing keeps a blank or a failed sample from silencing all the others.
+            variance = column_sums(xp.minimum(squares, freedom * (4.0 * variance))) / total
+        return xp.where(total > 1.0, variance + LEAST_DEVIATION**2, 1.0 / TINY)
+
+    def _precision(self, count: Array, qc_variance: Array) -> Array:
+        """Of the mean of `count` samples as a witness to QCs, divided by `FREEDOM`."""
+        floor = FREEDOM * (CORRELATION * self.variance + qc_variance)
+        return count / (count * floor + FREEDOM * self.variance)
+
+    def _shared_odds(self, jump: Array, samples: list[Array]) -> Array:
+        """The (q, k) odds that the samples on at least one side of each QC share its `jump`."""
+        before, after = (_odds(jump, *side) for side in zip(samples, self._precisions, strict=True))
+        seen_before, seen_after = (as_floats(precision > 0.0) for precision in self._precisions)
+        return before * after + ONE_SIDE_ODDS * (before * seen_before + after * seen_after)
+
+    def qc_weights(self) -> Array:
+        """(q, k) weights: 1, but next to 0 for a QC that leaves its batch's level without the samples."""
+        xp = self._xp
+        logs = self._readings.logs
+        batches = self._readings.batches
+        before, after = self._precisions
+        precision = before + after
+        around = (before * self._means[0] + after * self._means[1]) / (precision + TINY)
+        precision *= self._readings.ones
+
+        # The level rests on the QCs that lie as far from their samples as QCs do throughout the table.
+        contrast = logs - around
+        weights = precision
+        for _ in range(2):
+            excess = contrast - column_dots(weights, contrast) / (column_sums(weights) + TINY)
+            weights = precision / (1.0 + FREEDOM * precision * excess * excess)
+        mass = batches.total(weights) + TINY
+        level = batches.spread(batches.total(weights * logs) / mass)
+        sample_level = batches.spread(batches.total(weights * around) / mass)
+
+        odds = self._shared_odds(logs - level, [mean - sample_level for mean in self._means])
+        return xp.maximum(_credence(odds), LEAST_WEIGHT)
+
+    def steps(self, allowed: Array) -> tuple[Array, Array] | None:
+        """The lasting jumps into the `allowed` QCs that the samples share, or None if there is no candidate.
+
+        Return their (q, k) sizes, and how sure each is, from 0 to 1.
+        """
+        xp = self._xp
+        readings = self._readings
+        limit = STEP * 2**0.5 * readings.noise + LEAST_DEVIATION
+        candidates = (xp.abs(readings.jumps) > limit) & allowed
+        if (some := flagged_columns(candidates)) is None:
+            return None
+        jump = readings.jumps[:, some]
+        paired = as_floats(readings.paired[:, some])
+        # A lone wild QC jumps too, but the jump before or after undoes it.
+        earlier, later = shifted(jump, 1), shifted(jump, -1)
+        undone = xp.minimum(xp.minimum(earlier / jump, later / jump), 0.0)
+        size = xp.abs(jump) * (1.0 + undone) / limit[some]
+
+        # Compare the samples outside the two QCs on each side with those QCs.
+        def outside(side: int, by: int, linked: Array) -> tuple[Array, Array]:
+            precision = self._precisions[side][:, some]
+            total = precision * self._means[side][:, some]
+            precision = precision + linked * shifted(precision, by)
+            return (total + linked * shifted(total, by)) / (precision + TINY), precision
+
+        before, before_precision = (shifted(each, 1) for each in outside(0, 1, paired))
+        after, after_precision = outside(1, -1, shifted(paired, -1))
+        precision = before_precision * after_precision / (before_precision + after_precision + TINY)
+        odds = _odds(jump, after - before - 0.5 * (earlier + later), precision)
+        sure = xp.zeros_like(readings.jumps)
+        sure[:, some] = xp.where(candidates[:, some], _ramp(size, 1.0, 1.25) * _ramp(xp.log(odds), 0.5, 2.0), 0.0)
+        return sure * readings.jumps, sure
+
+    def _batch_means(self, values: Array) -> Array:
+        """The (batches, k) means over the samples of (s, k) values."""
+        batches = self._segments.batches
+        return batches.total(self._count * values) / (batches.total(self._count) + TINY)
+
+    def unshared_offsets(self, curve: Array) -> Array:
+        """The (batches, k) part of the batch offsets in a (q, k) `curve` that the samples do not have."""
+        xp = self._xp
+        qcs = self._readings.count
+        count = self._segments.batches.total(self._count) * as_floats(qcs > 0)
+        precision = self._precision(count, xp.square(self._readings.noise) / xp.maximum(qcs, 1.0))
+        trend = self._batch_means(self._segments.mean_of(curve))
+        samples = self._batch_means(self._mean)
+
+        # Offsets count from a typical batch, which is found in turns among those that are believed.
+        weights = count
+        for _ in range(3):
+            mass = column_sums(weights) + TINY
+            jump = trend - column_dots(weights, trend) / mass
+            shift = samples - column_dots(weights, samples) / mass
+            weights = count / (1.0 + FREEDOM * precision * xp.square(jump - shift))
+        shared = xp.minimum(xp.maximum(shift, xp.minimum(jump, 0.0)), xp.maximum(jump, 0.0))
+        return (1.0 - _credence(_odds(jump, shift, precision))) * (jump - shared)
+
+    def departures(self, curve: Array) -> Departures:
+        """How far the QCs and their samples lie from a (q, k) `curve`, the samples against their batch."""
+        residuals = self._mean - self._segments.mean_of(curve)
+        residuals -= self._segments.batches.spread(self._batch_means(residuals))
+        return Departures((self._readings.logs - curve) * self._readings.ones, self._beside(residuals))
+
+    def confirmed(self, departures: Departures) -> Array:
+        """(q, k), from 0 to 1: how surely a QC is an outlier from the trend that its samples share."""
+        xp = self._xp
+        size = xp.abs(departures.qc) / (OUTLIER * self._readings.noise)
+        odds = self._shared_odds(SHARE_BESIDE * departures.qc, departures.samples)
+        return _ramp(size, 1.0, 1.5) * xp.maximum(1.0 - CONFIRMING_ODDS / odds, 0.0)
+
+    def slope_sums(self, departures: Departures) -> list[Array]:
+        """For each QC and side, the (q,) numerator and denominator of the samples' slope on its departures."""
+        xp = self._xp
+        sums = []
+        for samples, precision in zip(departures.samples, self._precisions, strict=True):
+            weights = precision * departures.qc / (1.0 + precision * xp.square(departures.qc))
+            sums += [xp.sum(weights * samples, axis=1), xp.sum(weights * departures.qc, axis=1)]
+        return sums
+
+
+def _odds(jump: Array, shift: Array, precision: Array) -> Array:
+    """The likelihood ratio of a mean's `shift` being `jump` against being 0, by Student's t."""
+    miss = shift - jump
+    miss *= miss
+    miss *= precision
+    miss += 1.0
+    odds = shift * shift
+    odds *= precision
+    odds += 1.0
+    odds /= miss
+    odds *= odds
+    odds *= odds
+    return odds
+
+
+def _ramp(values: Array, low: float, high: float) -> Array:
+    """0 up to `low` and 1 from `high`, so that no decision makes a result jump."""
+    xp = namespace(values)
+    return xp.minimum(xp.maximum((values - low) * (1.0 / (high - low)), 0.0), 1.0)
+
+
+def _credence(odds: Array) -> Array:
+    """1 unless the samples overrule the QCs, and falling fast from there."""
+    xp = namespace(odds)
+    return xp.square(xp.minimum(OVERRULING_ODDS * odds, 1.0))
