@@ -1,13 +1,15 @@
-"""Time the batch corrections beside their peers, or score the drift defaults.
+"""Time the batch corrections beside their peers, and against their goals.
 
-python benchmarks/corrections.py [drift] [cyclic] [quality] [--tables FILE ...]
+python benchmarks/corrections.py [drift] [cyclic] [goals] [tables] [--released FOLDER] [--tables FILE ...]
 """
 
 import argparse
+import importlib.util
 import shutil
 import subprocess
 import sys
 import tempfile
+import tracemalloc
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +23,7 @@ import gpusmooth as gs
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import drift_tables as tables
+from drift_scores import from_frame
 
 # Features, batches, QCs in a batch, injections from one QC to the next, and the share missing.
 DRIFT_JOBS = [
@@ -121,34 +124,59 @@ def cyclic():
         )
 
 
-def quality(files):
-    ways = {"Raw": lambda y, *_: y, "Batch medians": tables.batch_medians}
-    for name, span in {"Span 0.3": 0.3, "Span 0.75": 0.75, "Default": "auto"}.items():
-        ways[name] = lambda *table, span=span: gs.correct_drift(*table, span=span).corrected
+def goals(released):
+    """Time and memory against the goals. `released` is a folder with version 0.3.0, to compare with."""
+    table = tables.simulate(0, 20_000, 10, 12, 9)
+    print("| 1,000 × 20,000 | Time | Goal | Time at half the features | Memory beside the result |")
+    print("|---|--:|--:|--:|--:|")
+    before = "as 0.3.0"
+    if released is not None:
+        before = duration(timed(partial(load_release(released).correct_drift, *table))[1]) + " (0.3.0)"
+    jobs = [("default", {}, before), ("denoise", {"denoise": True}, "3 s"), ("qc=None", {"qc": None}, "")]
+    for name, options, goal in jobs:
+        whole, half = (
+            partial(gs.correct_drift, **table._replace(y=y)._asdict() | options)
+            for y in (table.y, table.y[:, :10_000].copy())
+        )
+        seconds = [duration(timed(call, fewest=2)[1]) for call in (whole, half)]
+        tracemalloc.start()
+        whole()
+        extra = tracemalloc.get_traced_memory()[1] - 2 * table.y.nbytes
+        tracemalloc.stop()
+        print(f"| {name} | {seconds[0]} | {goal} | {seconds[1]} | {extra / 2**20:.0f} MiB |", flush=True)
 
-    def show(name, scores):
-        print(f"| {name} |", *(f"{score:.1f} |" for score in scores), flush=True)
 
-    print("| Table |", *(f"{name} |" for name in ways))
-    print("|---|" + "--:|" * len(ways))
+def load_release(folder):
+    spec = importlib.util.spec_from_file_location("released", folder / "gpusmooth" / "__init__.py")
+    sys.modules["released"] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def real_times(files):
+    print("| Table | Size | Default | `denoise` (goal: 300 ms) |")
+    print("|---|--:|--:|--:|")
     for file in files:
-        frame = pd.read_csv(file)
-        table, labels = tables.from_frame(frame), frame["label"].to_numpy()
-        show(f"{file.name}, hidden QCs", [tables.hidden_rsd(way, *table) for way in ways.values()])
-        scatters = [tables.replicate_scatter(way(*table), table.qc, labels) for way in ways.values()]
-        show(f"{file.name}, samples of one label", scatters)
-    for name, options in tables.SCENARIOS.items():
-        simulated = [tables.simulate(seed, **options) for seed in range(1, 6)]
-        show(name, [np.mean([tables.scatter(way(*t), ~t.qc) for t in simulated]) for way in ways.values()])
+        table, _ = from_frame(pd.read_csv(file))
+        times = (timed(partial(gs.correct_drift, *table, denoise=denoise))[1] for denoise in (False, True))
+        print(
+            f"| {file.name} | {len(table.y)} × {table.y.shape[1]:,} |", *(f"{duration(t)} |" for t in times)
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=["drift", "cyclic"], help="drift, cyclic, quality")
-    columns = "CSV files to score, with the columns order, batch, is_qc and label, then the features"
+    parser.add_argument("parts", nargs="*", default=["drift", "cyclic"], help="drift, cyclic, goals, tables")
+    columns = "CSV files to time, with the columns order, batch, is_qc and label, then the features"
     parser.add_argument("--tables", nargs="*", type=Path, default=[], help=columns)
+    parser.add_argument("--released", type=Path, help="a checkout of version 0.3.0, for the goals")
     arguments = parser.parse_args()
-    parts = {"drift": drift, "cyclic": cyclic, "quality": partial(quality, arguments.tables)}
+    parts = {
+        "drift": drift,
+        "cyclic": cyclic,
+        "goals": partial(goals, arguments.released),
+        "tables": partial(real_times, arguments.tables),
+    }
     for part in arguments.parts:
         parts[part]()
 

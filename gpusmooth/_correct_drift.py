@@ -111,7 +111,9 @@ def correct_drift(
     if kernel is None:
         kernel = "gaussian" if isinstance(span, str) else "tricube"
     if flag(denoise, "denoise") and qc is None:
-        raise ValueError("denoise=True learns the technical error from the QCs, and so cannot go with qc=None")
+        raise ValueError(
+            "denoise=True learns the technical error from the QCs, and so cannot go with qc=None"
+        )
     options = Options(
         method=Method(
             kernel=KERNELS[one_of(kernel, "kernel", KERNELS)],
@@ -142,5 +144,6 @@ def correct_drift(
             labels.with_rows(matrix.like_y(done.status), sequence.labels, "batch"),
             DriftReport(*map(labels.per_feature, measures, MEASURES)),
             matrix.label_rows(failed, "failed"),
+            done.scale,
             describe(sequence, matrix.columns, failed, done.unaligned),
         )

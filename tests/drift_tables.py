@@ -1,6 +1,5 @@
-"""Seeded metabolomics tables whose samples are all alike, and the score of a correction on hidden QCs."""
+"""Seeded metabolomics tables, and how far a correction leaves them from the truth."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -68,42 +67,22 @@ SCENARIOS = {
 }
 
 
-def batch_medians(y, order, qc, batch):
-    """The simplest correction, to compare with."""
-    corrected = y.copy()
-    with warnings.catch_warnings(action="ignore"):  # of batches without a value
-        for label in np.unique(batch):
-            ratio = np.nanmedian(y[qc], axis=0) / np.nanmedian(y[qc & (batch == label)], axis=0)
-            corrected[batch == label] *= np.where(np.isfinite(ratio), ratio, 1)
-    return corrected
-
-
 def scatter(corrected, rows):
     """The mean over features of the deviation of the logs, in percent."""
     return 100 * np.nanstd(np.log(corrected[rows]), axis=0, ddof=1).mean()
 
 
-def replicate_scatter(corrected, qc, labels):
-    """The median over features of the deviation of the logs among samples of one label, in percent."""
-    groups = [(labels == label) & ~qc for label in np.unique(labels[~qc])]
-    with warnings.catch_warnings(action="ignore"):  # of groups with one value
-        variances = [np.nanvar(np.log(corrected[rows]), axis=0, ddof=1) for rows in groups]
-    return 100 * np.median(np.sqrt(np.nanmean(variances, axis=0)))
+def plain_run(injections, features=200, seed=0, qc=None, biology=0.25):
+    """A run without drift, with 5% noise in the QCs, which by default are every sixth injection."""
+    rng = np.random.default_rng(seed)
+    order = np.arange(injections)
+    qc = order % 6 == 0 if qc is None else qc
+    deviation = np.where(qc, 0.05, biology)[:, None]
+    logs = rng.normal(12, 1.5, features) + deviation * rng.normal(size=(injections, features))
+    return np.exp(logs), order, qc
 
 
-def hidden_rsd(correct, y, order, qc, batch):
-    """Pass a third of each batch's inner QCs as samples in turn, and take their median RSD in percent."""
-    fold = np.full(len(y), -1)
-    for label in np.unique(batch):
-        (rows,) = np.nonzero(qc & (batch == label))
-        inner = rows[np.argsort(order[rows])][1:-1]
-        fold[inner] = np.arange(len(inner)) % 3
-    hidden = np.vstack([correct(y, order, qc & (fold != i), batch)[fold == i] for i in range(3)])
-    hidden = hidden[:, np.isfinite(hidden).sum(axis=0) >= 8]
-    return 100 * np.median(np.nanstd(hidden, axis=0, ddof=1) / np.nanmean(hidden, axis=0))
-
-
-def from_frame(frame):
-    """A table with the columns order, batch, is_qc and label, then the features."""
-    order, qc, batch = (frame[name].to_numpy() for name in ("order", "is_qc", "batch"))
-    return Injections(frame.iloc[:, 4:].to_numpy(float), order, qc.astype(bool), batch)
+def error(corrected, truth, rows):
+    """The root mean square of the log ratios to the truth, apart from each feature's level."""
+    ratios = np.log(corrected / truth)[rows]
+    return np.sqrt(np.nanmean(np.nanvar(ratios, axis=0)))

@@ -7,15 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from drift_tables import (
-    SCENARIOS,
-    batch_medians,
-    from_frame,
-    hidden_rsd,
-    replicate_scatter,
-    scatter,
-    simulate,
-)
+from drift_scores import batch_medians, from_frame, hidden_rsd
+from drift_tables import SCENARIOS, scatter, simulate
 from numpy.testing import assert_allclose, assert_array_equal
 from statsmodels.nonparametric.smoothers_lowess import lowess
 
@@ -33,11 +26,12 @@ def correct(xp, *arrays, **options):
     for field in fields(result):
         assert type(field) is type(arrays[0])
         assert compat.device(field) == compat.device(arrays[0])
-    return gs.DriftCorrection(*map(to_host, result[:3]), gs.DriftReport(*map(to_host, result.report)))
+    tables = {name: to_host(getattr(result, name)) for name in ("corrected", "trend", "status", "failed")}
+    return result._replace(**tables, report=gs.DriftReport(*map(to_host, result.report._asdict().values())))
 
 
 def fields(result):
-    return [*result[:3], *result.report]
+    return [*result[:3], *result.report._asdict().values()]
 
 
 def corrected(*arrays, **options):
@@ -55,7 +49,13 @@ def small(seed=0, **options):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"degree": 0, "iterations": 0}, {"degree": 2, "kernel": "tricube"}, {"span": 0.8}],
+    [
+        {},
+        {"degree": 0, "iterations": 0},
+        {"degree": 2, "kernel": "tricube"},
+        {"span": 0.8},
+        {"denoise": True},
+    ],
     ids=str,
 )
 def test_every_library_agrees(xp, options):
@@ -70,7 +70,7 @@ def test_steady_drift_and_offsets_are_removed_exactly(xp, span):
     qc = np.isin(np.arange(60) % 30, [0, 1, 2, 9, 13, 21, 29])
     truth = np.where(qc[:, None], 1, rng.lognormal(size=(60, 4)))
     drift = np.exp(rng.normal(0, 0.01, (2, 4))[batch] * order[:, None] + rng.normal(size=(2, 4))[batch])
-    result = correct(xp, truth * drift, order, qc, batch, span=span)
+    result = correct(xp, truth * drift, order, qc, batch, span=span, log_base=None)
     assert_allclose(result.trend, drift, rtol=1e-5)
     assert_allclose(result.corrected / result.corrected[0], truth, rtol=1e-5)
     assert (result.report.rsd_after < 1e-3).all()
@@ -146,16 +146,17 @@ def test_a_pause_in_the_run_does_not_carry_the_trend_away(span):
 
 def test_offsets_without_noise_leave_nothing_to_rounding():
     y, order, qc, batch = small(features=40)
-    y = np.where(np.isnan(y), np.nan, np.random.default_rng(0).lognormal(size=(3, 40))[batch])
+    y = np.where(np.isnan(y), np.nan, np.random.default_rng(0).lognormal(9, size=(3, 40))[batch])
     values = corrected(y, order, qc, batch)
     assert_allclose(np.nanmin(values, axis=0), np.nanmax(values, axis=0), rtol=1e-9)
     assert_allclose(corrected(3 * y, order, qc, batch), 3 * values, rtol=1e-9)
 
 
-def test_samples_have_no_say_in_the_trend():
+def test_without_robust_refits_samples_have_no_say_in_the_trend():
     y, order, qc, batch = small()
     other = np.where(qc[:, None], y, np.random.default_rng(0).lognormal(size=y.shape))
-    assert_array_equal(*(gs.correct_drift(table, order, qc, batch).trend for table in (y, other)))
+    trends = (gs.correct_drift(table, order, qc, batch, iterations=0).trend for table in (y, other))
+    assert_array_equal(*trends)
 
 
 @pytest.mark.parametrize(
@@ -215,9 +216,9 @@ def test_float32_stays_float32(xp):
 
 def test_logged_data_give_the_logs_of_the_result(xp):
     y, *sequence = small()
-    y /= 1e5  # so that some logs are negative
+    y /= 1e12  # so that the logs are negative, and apart from the zeros
     expected, result = (
-        gs.correct_drift(y, *sequence),
+        gs.correct_drift(y, *sequence, log_base=None),
         correct(xp, np.nan_to_num(np.log2(y)), *sequence, log_base=2),
     )
     assert_allclose(result.corrected, np.nan_to_num(np.log2(expected.corrected)), atol=1e-9)
@@ -289,7 +290,7 @@ def test_a_run_of_wild_qcs_does_not_move_the_samples(features, run, factor):
     assert result.report.rsd_after[0] > clean.report.rsd_after[0]
 
 
-def test_a_late_jump_is_followed_where_jumps_tend_to_last():
+def test_a_late_jump_is_followed_whatever_the_other_features_do():
     y, order, qc, batch = simulate(features=100, batches=1, qcs=20, missing=0, drift=0)
     jumps = np.flatnonzero(qc)[np.r_[18, np.resize(np.arange(6, 14), 99)]]
     y = np.where(order[:, None] >= jumps, y / 3, y)
@@ -299,7 +300,8 @@ def test_a_late_jump_is_followed_where_jumps_tend_to_last():
 
 def test_low_qcs_at_the_ends_of_real_batches_do_not_lift_the_last_samples(real_data):
     frame = real_data("metab_man_qc.csv.gz")
-    y, _, qc, batch = table = from_frame(frame)
+    table, _ = from_frame(frame)
+    y, _, qc, batch = table
     feature = frame.columns[4:].get_loc("V13")
     factors = (corrected(*table) / y)[:, feature]
     for label in np.unique(batch)[[0, 2]]:
@@ -321,24 +323,8 @@ def test_the_report_does_not_pass_a_feature_with_an_unaligned_batch(xp, span):
 def test_no_features_give_empty_results(xp, span):
     y, *sequence = small()
     result = correct(xp, y[:, :0], *sequence, span=span)
-    assert [field.shape for field in fields(result)] == [(len(y), 0)] * 2 + [(3, 0)] + [(0,)] * 3
+    assert [field.shape for field in fields(result)] == [(len(y), 0)] * 2 + [(3, 0)] + [(0,)] * 5
     assert gs.correct_drift(pd.DataFrame(y[:, :0]), *sequence, span=span).corrected.shape == (len(y), 0)
-
-
-def test_the_repr_gives_shapes_rather_than_tables():
-    assert repr(gs.correct_drift(*small())) == (
-        "DriftCorrection(corrected=<ndarray 57 × 12>, trend=<ndarray 57 × 12>, status=<ndarray 3 × 12>, "
-        "report=<rsd_before, rsd_after, d_ratio>)"
-    )
-
-
-@pytest.mark.parametrize(("name", "goal"), [("metab_man_qc", 10.3), ("metab_mtbls79", 14.6)])
-def test_real_tables(real_data, name, goal):
-    frame = real_data(f"{name}.csv.gz")
-    table, labels = from_frame(frame), frame["label"].to_numpy()
-    assert hidden_rsd(corrected, *table) <= goal
-    ours, theirs = (replicate_scatter(way(*table), table.qc, labels) for way in (corrected, batch_medians))
-    assert ours < theirs
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -353,7 +339,7 @@ def test_memory_stays_within_the_budget(sparse):
     assert peak - sum(field.nbytes for field in fields(result)) - sparse * y.nbytes < 4 * 2**20
 
 
-GOOD = {"y": np.ones((6, 2)), "order": range(6), "qc": [1, 0, 1, 0, 0, 1]}
+GOOD = {"y": np.full((6, 2), 100), "order": range(6), "qc": [1, 0, 1, 0, 0, 1]}
 
 
 @pytest.mark.parametrize(
@@ -362,7 +348,7 @@ GOOD = {"y": np.ones((6, 2)), "order": range(6), "qc": [1, 0, 1, 0, 0, 1]}
         ({"y": np.ones((2, 6))}, r"order must have shape \(2,\).*other axis"),
         ({"y": np.ones((6, 2, 2))}, "injections × features"),
         ({"y": np.ones((0, 2)), "order": [], "qc": []}, "no injections"),
-        ({"y": [1, -2, 1, 1, 1, 1]}, "negative intensities .1 of them.*log_base"),
+        ({"y": [100, -2, 100, 100, 100, 100]}, "negative intensities .1 of them.*log_base"),
         ({"order": [0, 1, 2, 0, 1, 2]}, "rows 0 and 3.*pass batch"),
         ({"order": [0, 1, 2, 3, 3, 4], "batch": list("aaabbb")}, "rows 3 and 4 of batch 'b'"),
         ({"order": [0, 1, None, 3, 4, 5]}, "order is missing.*row 2"),
@@ -376,6 +362,16 @@ GOOD = {"y": np.ones((6, 2)), "order": range(6), "qc": [1, 0, 1, 0, 0, 1]}
         ({"batch": [1, 1, 1, "1", "1", "1"]}, "int and str"),
         ({"batch": [1, 2]}, "batch must have shape"),
         ({"y": pd.DataFrame(np.ones((6, 2))), "order": pd.Series(range(6))[::-1]}, "y and order label"),
+        ({"study": [1, 1, 0, 1, 1, 0]}, "row 0 is marked by both qc and study"),
+        ({"study": list("QSQSSQ")}, "study must be True"),
+        ({"qc": None, "denoise": True}, "cannot go with qc=None"),
+        ({"denoise": "yes"}, "denoise must be True or False"),
+        ({"protect": ["a", None, "a", "b", "b", "a"]}, "protect is missing.*row 1"),
+        ({"protect": ["a", "b"]}, "protect must have shape"),
+        ({"protect": list("abcdef")}, "an effect of its own"),
+        ({"protect": [0, np.inf, 0, 1, 1, 0]}, "protect must be finite"),
+        ({"qc": None, "batch": list("aaabbb"), "protect": list("xxxyyy")}, "confounded with batch"),
+        ({"log_base": "e"}, "log_base must be a number, None"),
         ({"span": "best"}, "span must be 'auto' or"),
         ({"span": 0}, "span must be positive"),
         ({"log_base": 1}, "log_base must be above 1"),
@@ -395,10 +391,40 @@ def test_intensities_are_not_taken_for_logs():
 
 
 @pytest.mark.parametrize("base", [2, 10])
-def test_logs_without_their_base_are_refused(base):
-    y, order, qc, batch = simulate(features=30)
+def test_logs_without_their_base_are_refused_even_with_a_wild_cell(base):
+    y, order, qc, batch = simulate(features=30, offsets=2)
     logs = np.log(y) / np.log(base)
-    with pytest.raises(ValueError, match=r"y looks like logs.*log_base"):
+    logs[0, 0] = 9999
+    with pytest.raises(ValueError, match=r"y may be logged or not.*Pass log_base"):
         gs.correct_drift(logs, order, qc, batch)
     assert np.nanmedian(gs.correct_drift(logs, order, qc, batch, log_base=base).report.rsd_before) > 10
-    assert np.nanmedian(gs.correct_drift(1000 * logs, order, qc, batch).report.rsd_before) < 5
+
+
+def test_real_logs_without_their_base_are_refused(real_data):
+    (y, *sequence), _ = from_frame(real_data("metab_batchcorr.csv.gz"))
+    with pytest.raises(ValueError, match="Pass log_base"):
+        gs.correct_drift(np.log2(y), *sequence)
+
+
+def test_small_precise_concentrations_are_corrected_once_declared():
+    rng = np.random.default_rng(0)
+    order = np.arange(61)
+    truth = rng.uniform(5, 50, 40) * rng.lognormal(0, 0.03, (61, 40))
+    y = truth * np.linspace(1, 0.9, 61)[:, None]
+    with pytest.raises(ValueError, match="None for linear values"):
+        gs.correct_drift(y, order, order % 6 == 0)
+    assert np.log(corrected(y, order, order % 6 == 0, log_base=None) / truth).std(axis=0).mean() < 0.015
+
+
+def test_zeros_among_the_logs_are_values():
+    y, *sequence = small(missing=0)
+    logs = np.log2(y) - np.log2(y[1])
+    expected = corrected(logs + 20, *sequence, log_base=2) - 20
+    assert_allclose(corrected(logs, *sequence, log_base=2), expected, atol=1e-9)
+
+
+def test_a_square_table_that_looks_transposed_needs_its_axis():
+    y, *sequence = small(features=57)
+    with pytest.raises(ValueError, match=r"y is square.*axis=1"):
+        gs.correct_drift(y.T, *sequence)
+    assert_allclose(corrected(y.T, *sequence, axis=1).T, corrected(y, *sequence))

@@ -55,3 +55,34 @@ def test_a_batch_without_qcs_leaves_the_histogram_before():
     y, order, qc, batch = simulate(features=30)
     ax = plot.drift_rsd(gs.correct_drift(y, order, qc & (batch > 0), batch), ax=Figure().subplots())
     assert [sum(bars.datavalues) for bars in ax.containers] == [30]
+
+
+def test_the_overview_shows_batches_merging_and_marks_failed_qcs(xp):
+    y, order, qc, batch = simulate(features=40, batches=2, missing=0.1)
+    y[6] *= 0.01
+    study = ~qc & (order != 1)
+    table = xp.asarray(np.log2(y)), order, qc, np.array([r"$\one$", "_two"])[batch]
+    result = gs.correct_drift(*table, study=study, log_base=2)
+    before, after, signal, rsds = plot.drift_overview(result, *table, study=study)
+    before.figure.canvas.draw()
+    plt.close(before.figure)
+    first = [ax.collections[0].get_offsets()[:, 0] for ax in (before, after)]
+    separation = [abs(np.corrcoef(scores, batch[study])[0, 1]) for scores in first]
+    assert separation[0] > 0.9 > 0.5 > separation[1]
+    drawn = {line.get_label(): line.get_xydata() for line in signal.lines}
+    assert_allclose(drawn["failed QC"], [[6, np.nansum(y[6])]])
+    assert_allclose(drawn["sample"][:, 1], np.nansum(y[study], axis=1))
+    assert [text.get_text() for text in after.get_legend().get_texts()][-2:] == [
+        r"batch $\one$",
+        "batch _two",
+    ]
+    assert len(rsds.containers) == 2
+
+
+def test_the_overview_of_a_dated_run_without_qcs():
+    y, order, _, _ = simulate(features=10, batches=1)
+    times = np.datetime64("2024-03-01") + order[::-1] * np.timedelta64(1, "h")
+    axes = Figure().subplots(2, 2)
+    signal = plot.drift_overview(gs.correct_drift(y, times, None), y, times, None, axes=axes)[2]
+    signal.figure.canvas.draw()
+    assert_allclose(signal.lines[0].get_ydata(), np.nansum(y, axis=1)[::-1])

@@ -44,13 +44,18 @@ class Banded:
         return products
 
 
+def plain_sum(rows: Array, columns: Array, inside: Array) -> Array:
+    """The `entries` of a `Banded` matrix that adds up its band."""
+    return 1.0 * inside[None]
+
+
 class Groups:
     """Moves between (r, k) arrays and (groups, k) arrays, given each row's `group` in ascending order."""
 
     def __init__(self, group: Array, groups: int, place: Place) -> None:
         starts = np.searchsorted(group, np.arange(groups + 1))
         self._xp = place.xp
-        self._members = Banded(starts[:-1], starts[1:], lambda _, __, inside: 1.0 * inside[None], place)
+        self._members = Banded(starts[:-1], starts[1:], plain_sum, place)
         self._group = place.put(group)
 
     def total(self, values: Array) -> Array:

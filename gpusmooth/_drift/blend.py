@@ -17,8 +17,10 @@ from .windows import Weighted, Window
 
 # Full widths at half maximum, in anchors. The last is all but one polynomial through a usual batch.
 QC_WIDTHS = (2.0, 5.0, 14.0, 64.0)
-# The narrowest is wide enough to average over groups of samples that ran in short blocks.
-SAMPLE_WIDTHS = (10.0, 24.0, 64.0, 256.0)
+SAMPLE_WIDTHS = (16.0, 36.0, 80.0, 256.0)
+# Samples often run in short blocks of one group, so those nearer than this do not predict one another
+# (h-block cross-validation: Burman, Chow and Nolan 1994).
+NEAREST_SAMPLE = 4
 # The widest window has many anchors for its slope, and must follow a straight drift exactly.
 WIDEST_PRIOR = 1e-6
 # How far the sharpest candidate goes beyond the narrowest fit, to undo its flattening of peaks.
@@ -36,13 +38,16 @@ class Candidates:
 
     def __init__(self, sequence: Sequence, method: Method, place: Place) -> None:
         offered = QC_WIDTHS if sequence.has_qcs else SAMPLE_WIDTHS
+        nearest = 1 if sequence.has_qcs else NEAREST_SAMPLE
         longest = int(np.diff(sequence.anchor_starts).max())
         widths = [width for width in offered if width != offered[2] or 2 * width < longest]
         # The batch's level is the first fit. Then come these windows, each with its degrees.
         self._fits = []
         for width in widths:
             prior = WIDEST_PRIOR if width == widths[-1] else 1.0
-            window = Window(sequence, method.kernel, width, method.degree, place, prior=prior)
+            window = Window(
+                sequence, method.kernel, width, method.degree, place, nearest=nearest, prior=prior
+            )
             degrees = {0, method.degree} if width == widths[0] else {method.degree}
             self._fits.append((window, sorted(degrees)))
         # An anchor's next neighbours do not judge it. Otherwise two wild ones would vouch for each other,
@@ -81,7 +86,7 @@ class Candidates:
         return weighted, size
 
     def errors(self, readings: Readings, weighted: Weighted) -> tuple[list[Array], list[Array]]:
-        """For each fit, its (q, k) errors in predicting each anchor without it, and those predictions' weights."""
+        """For each fit, the (q, k) errors and weights of its predictions of the anchors left out."""
         errors = [weighted.level.value - readings.logs]
         weights = [weighted.level.weight]
         for window, degrees in self._fits:
@@ -165,7 +170,7 @@ class Blend:
         return Trends(means - shrinkage, reference, curve, readings.logs - weighted.level.value, residuals)
 
     def _posterior(self, readings: Readings, weighted: Weighted, errors: list[Array]) -> tuple[Array, Array]:
-        """The (mixtures, k) probability of each mixture given its errors, and their (k,) expected variance."""
+        """The (mixtures, k) probability of each mixture and the errors' (k,) expected variance."""
         xp = namespace(readings.logs)
         score_weights = readings.sides * weighted.weights
         count = column_sums(readings.sides)
@@ -188,7 +193,7 @@ def _mixed(errors: list[Array], shares: Array) -> Array:
 
 
 def _shrinkage(offsets: Array, mass: Array, noise: Array) -> Array:
-    """The part of (batches, k) offsets from the reference that is likely to be noise of this (k,) variance."""
+    """The part of (batches, k) offsets from the reference that is likely to be (k,) `noise` variance."""
     xp = namespace(offsets)
     batches = xp.sum(as_floats(mass > 0), axis=0)
     spread = xp.sum(mass * offsets * offsets, axis=0) / xp.maximum(batches - 1.0, 1.0)

@@ -12,12 +12,13 @@ from .._scale.excerpt import read_excerpt
 from .._scale.orientation import feature_axis
 from .._scale.recognize import scale_of_intensities
 from .blend import Blend, Candidates
+from .components import MOST_COMPONENTS, detrended_components
 from .denoise import PANEL as DENOISE_PANEL
 from .denoise import Denoiser
 from .fit import DriftModel
 from .fixed import FixedSpan
 from .pooling import assess_qcs, panel_of, pooled_blend, varied_features
-from .protect import ProtectedEffects
+from .protect import ProtectedEffects, with_covariates
 from .removal import Removed, remove_drift
 from .sequence import Sequence
 from .table import Table
@@ -36,44 +37,55 @@ class Options:
     check_layout: bool
 
 
-def correct(matrix: Matrix, sequence: Sequence, options: Options, place: Place, seconds: float) -> tuple[Removed, Array]:
-    """Return the results, and on the host which anchors failed. `seconds` is the cost of it all on one core."""
+def correct(
+    matrix: Matrix, sequence: Sequence, options: Options, place: Place, seconds: float
+) -> tuple[Removed, Array]:
+    """Return the results, and on the host which anchors failed. `seconds` is the cost on one core."""
     place = place.for_work(seconds)
     table = _table(matrix, sequence, options, place)
-    method = options.method
     varied = varied_features(table)
-    panel = panel_of(varied)
-    witnessed = sequence.has_qcs and method.iterations > 0
-
-    # Until the features have chosen a blend, all fits count alike.
-    candidates = Candidates(sequence, method, place)
-    blend = Blend(candidates, candidates.shares.mean(axis=0), place)
-    model = DriftModel(
-        table, blend, sequence.is_anchor, options.design, fewest_for_curve=options.min_qc, witnessed=witnessed
-    )
-    failed = np.zeros(len(sequence.anchors), bool)
-    if witnessed and len(panel):
-        failed, trust = assess_qcs(model, candidates, panel)
-        model.trust = place.put(trust[:, None])
-    if options.span is not None:
-        model = DriftModel(
-            table,
-            FixedSpan(sequence, options.span, method, place, seconds),
-            np.ones(matrix.rows, bool),
-            options.design,
-            fewest_for_curve=max(options.min_qc, method.fewest_neighbors),
-            witnessed=False,
-        )
-    if failed.any():
-        model.failed = place.put(failed[:, None])
-    if options.span is None and len(panel):
-        model.smoother = pooled_blend(model, candidates, panel)
-
+    model, failed = _learn(table, options, panel_of(varied), seconds)
     good_qcs = int(sequence.is_qc.sum() - failed.sum())
     if options.denoise and len(varied) and sequence.is_study.any():
         denoiser = Denoiser(model, panel_of(varied, DENOISE_PANEL))
         return remove_drift(table, lambda at, block: denoiser(at, block, model(block)), good_qcs), failed
     return remove_drift(table, lambda _, block: model(block), good_qcs), failed
+
+
+def _learn(table: Table, options: Options, panel: Array, seconds: float) -> tuple[DriftModel, Array]:
+    """The model that a `panel` of features calls for, and which anchors failed."""
+    sequence = table.sequence
+    place = table.place
+    method = options.method
+    witnessed = sequence.has_qcs and method.iterations > 0
+    effects = None if options.design is None else ProtectedEffects(options.design, sequence, place)
+
+    # Until the features have chosen a blend, all fits count alike.
+    candidates = Candidates(sequence, method, place)
+    blend = Blend(candidates, candidates.shares.mean(axis=0), place)
+    model = DriftModel(table, blend, sequence.is_anchor, fewest_for_curve=options.min_qc, witnessed=witnessed)
+    model.effects = effects
+    failed = np.zeros(len(sequence.anchors), bool)
+    if witnessed and len(panel):
+        failed, trust = assess_qcs(model, candidates, panel)
+        model.trust = place.put(trust[:, None])
+
+    if options.span is not None:
+        fixed = FixedSpan(sequence, options.span, method, place, seconds)
+        fewest = max(options.min_qc, method.fewest_neighbors)
+        model = DriftModel(
+            table, fixed, np.ones_like(sequence.is_qc), fewest_for_curve=fewest, witnessed=False
+        )
+        model.effects = effects
+    if failed.any():
+        model.failed = place.put(failed[:, None])
+    if options.span is None and len(panel):
+        if not sequence.has_qcs and (scores := detrended_components(model, candidates, panel)) is not None:
+            model.effects = ProtectedEffects(
+                with_covariates(options.design, scores, sequence), sequence, place
+            )
+        model.smoother = pooled_blend(model, candidates, panel)
+    return model, failed
 
 
 def _table(matrix: Matrix, sequence: Sequence, options: Options, place: Place) -> Table:
@@ -84,5 +96,5 @@ def _table(matrix: Matrix, sequence: Sequence, options: Options, place: Place) -
             "y is square, and its rows differ from one another far more than its columns, as features do. "
             "Pass axis=1 if it is features × injections, or axis=0 if this is meant"
         )
-    extra_cells = 0 if options.design is None else ProtectedEffects.cells(options.design)
-    return Table(matrix, sequence, scale, place, extra_cells)
+    effects = 0 if options.design is None else options.design.shape[1]
+    return Table(matrix, sequence, scale, place, ProtectedEffects.cells(effects + MOST_COMPONENTS))

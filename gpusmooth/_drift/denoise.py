@@ -1,4 +1,4 @@
-"""`denoise=True`: adding each injection's own technical error to the drift, as far as held-out QCs confirm it."""
+"""`denoise=True`: adding each injection's technical error to the drift, as far as held-out QCs confirm it."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ QC_CLIP, SAMPLE_CLIP = 6.0, 3.0
 # A feature's gain is drawn to that of all features, as by this many QCs.
 POOLED_QCS = 50.0
 # In standard errors: the pooled covariance of predictions with errors that is put down to chance.
-SIGNIFICANCE = 3.0
+SIGNIFICANCE = 4.0
 # The ridge shrinks predictions, and so the gain may somewhat exceed 1.
 LARGEST_GAIN = 1.25
 # The samples' own trend comes in as shared error explains from this to this share of the QCs' variance.
@@ -75,9 +75,9 @@ class Denoiser:
         covariance, variance = table.sum_over(panel, gain_sums)
         # A covariance that chance could give counts for nothing.
         by_chance = SIGNIFICANCE * np.sqrt(variance / len(sequence.anchors))
-        covariance = max(covariance - by_chance**2 / max(covariance, TINY), 0.0)
+        self._confidence = float(1.0 - (by_chance / covariance) ** 2) if covariance > by_chance else 0.0
         self._pooled_gain = float(covariance / (variance + TINY))
-        explained = self._pooled_gain * covariance / len(panel)
+        explained = self._confidence * self._pooled_gain * covariance / len(panel)
         self._trend_share = float(np.interp(explained, EXPLAINED_FOR_TREND, (0.0, 1.0)))
 
     def _standardize(self, block: Block, fit: Fit) -> Standardized:
@@ -110,17 +110,21 @@ class Denoiser:
         covariance, variance, error_variance = _moments(data, predictions)
         count = column_sums(data.qc_ones)
         gain = count * covariance / (variance + LEAST_NOISE) + POOLED_QCS * self._pooled_gain
-        gain = xp.minimum(xp.maximum(gain / (count + POOLED_QCS), 0.0), LARGEST_GAIN)
+        gain = self._confidence * xp.minimum(xp.maximum(gain / (count + POOLED_QCS), 0.0), LARGEST_GAIN)
 
         of_samples = gain * predictions.samples
         left = data.residuals - of_samples
         left -= column_sums(left) / (column_sums(data.sample_ones) + TINY)
         left *= data.sample_ones
-        of_samples += self._trend(left, data.sample_ones, error_variance) * (self._trend_share * data.sample_ones)
+        of_samples += self._trend(left, data.sample_ones, error_variance) * (
+            self._trend_share * data.sample_ones
+        )
         of_samples *= data.unit
         of_qcs = gain * data.unit * predictions.qcs
         added = xp.concat([of_samples, of_qcs, xp.zeros_like(of_qcs[:1, :])])
-        return fit._replace(drift=fit.drift + xp.take(added, self._position, axis=0), errors=fit.errors - of_qcs)
+        return fit._replace(
+            drift=fit.drift + xp.take(added, self._position, axis=0), errors=fit.errors - of_qcs
+        )
 
 
 def _moments(data: Standardized, predictions: Predictions) -> tuple[Array, Array, Array]:
@@ -131,9 +135,13 @@ def _moments(data: Standardized, predictions: Predictions) -> tuple[Array, Array
     xp = namespace(data.errors)
     qcs = column_sums(data.qc_ones) + TINY
     in_qcs = column_dots(predictions.qcs, predictions.qcs) / qcs
-    in_samples = column_dots(predictions.samples, predictions.samples) / (column_sums(data.sample_ones) + TINY)
+    in_samples = column_dots(predictions.samples, predictions.samples) / (
+        column_sums(data.sample_ones) + TINY
+    )
     covariance = (column_dots(predictions.qcs, data.errors) - predictions.chance) / qcs
-    return covariance, xp.sqrt(in_qcs * in_samples), column_dots(data.errors, data.errors) / qcs
+    of_errors = column_dots(data.errors, data.errors) / qcs
+    # Taking off `chance` must not lift a covariance above what any can be.
+    return xp.minimum(covariance, xp.sqrt(in_qcs * of_errors)), xp.sqrt(in_qcs * in_samples), of_errors
 
 
 def _clipped(values: Array, limit: Array | float) -> Array:

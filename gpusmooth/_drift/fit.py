@@ -18,7 +18,7 @@ from .._inputs.arrays import as_floats
 from .banded import Interpolation
 from .protect import ProtectedEffects
 from .readings import TINY, Readings, Trends
-from .steps import Steps
+from .steps import StepLocator
 from .sums import column_dots, column_sums, flagged_columns
 from .table import Block, Table
 from .witnesses import OUTLIER, Segments, Witnesses
@@ -43,16 +43,16 @@ class Evidence(NamedTuple):
     """What a curve is fitted from."""
 
     readings: Readings
-    smooth: Readings  # the same less the `stairs`
+    smooth: Readings  # the same less all steps, shared or not
     prior: Array  # (q, k): the most weight that each anchor's value may have
     sample_logs: Array  # (n, k): those of the `Block`, less any protected effects
     witnesses: Witnesses | None = None
-    stairs: Array | None = None  # (q, k): the sum of the steps so far, less its mean in the batch
+    stairs: Array | None = None  # (q, k): the sum of the shared steps so far, less its mean in the batch
     stepped: Array | None = None  # (q, k): how surely there is a step just before each QC
 
 
 class DriftModel:
-    """Fits blocks of a table. `pooling.py` sets `smoother`, `failed` and `trust` from many features.
+    """Fits blocks of a table. `correction.py` sets `smoother`, `effects`, `failed` and `trust`.
 
     `is_knot` marks the injections at which the smoother gives its curves. If `witnessed`, the study samples
     check the QCs; that needs the knots to be the QCs.
@@ -63,7 +63,6 @@ class DriftModel:
         table: Table,
         smoother: Smoother,
         is_knot: Array,
-        design: Array | None,
         *,
         fewest_for_curve: int,
         witnessed: bool,
@@ -75,12 +74,12 @@ class DriftModel:
         self.smoother = smoother
         self.failed: Array | None = None  # (q, 1): the QCs to leave out
         self.trust: Array | float = 1.0  # (q, 1): the most weight that each QC may have
+        self.effects: ProtectedEffects | None = None
         self._fewest_for_curve = fewest_for_curve
         self._knot_batch = place.put(knots.batch)
         self._interpolate = Interpolation(knots, place)
-        self._effects = None if design is None else ProtectedEffects(design, sequence, place)
         self._segments = Segments(sequence, place) if witnessed else None
-        self._steps = Steps(sequence, place) if witnessed else None
+        self._steps = StepLocator(sequence, place) if witnessed else None
 
     def evidence(self, block: Block) -> Evidence:
         xp = self.table.place.xp
@@ -88,15 +87,15 @@ class DriftModel:
         sample_logs = block.logs
         if self.failed is not None:
             anchor_logs = xp.where(self.failed, math.nan, anchor_logs)
-        if self._effects is not None and not self.table.sequence.has_qcs:
-            anchor_logs = anchor_logs - self.table.at_anchors(self._effects(block.logs, block.ones))
+        if self.effects is not None and not self.table.sequence.has_qcs:
+            anchor_logs = anchor_logs - self.table.at_anchors(self.effects(block.logs, block.ones))
         readings = Readings(anchor_logs, self.table.anchor_batches)
         prior = readings.ones * self.trust
-        if self._effects is not None and self.table.sequence.has_qcs:
+        if self.effects is not None and self.table.sequence.has_qcs:
             # Effects are what the QCs leave, or drift that goes with a group would count as its effect.
             trends = self.smoother(readings, prior)
             drift = self._interpolate(self._curve(readings, trends))
-            sample_logs = block.logs - self._effects(block.logs - drift, block.ones)
+            sample_logs = block.logs - self.effects(block.logs - drift, block.ones)
         evidence = Evidence(readings, readings, prior, sample_logs)
         if self._segments is None:
             return evidence
@@ -105,10 +104,15 @@ class DriftModel:
         batches = readings.batches
         if (steps := witnesses.steps(batches.spread(readings.count >= self._fewest_for_curve))) is None:
             return evidence
-        stairs = xp.cumulative_sum(steps[0], axis=0)
-        stairs -= batches.spread(batches.total(stairs * readings.ones) / (readings.count + TINY))
-        stairs *= batches.spread(as_floats(readings.count > 0))
-        return evidence._replace(smooth=readings.less(stairs), stairs=stairs, stepped=steps[1])
+        mass = batches.total(evidence.prior) + TINY
+
+        def staircase(sure: Array) -> Array:
+            stairs = xp.cumulative_sum(sure * readings.jumps, axis=0)
+            return stairs - batches.spread(batches.total(stairs * evidence.prior) / mass)
+
+        stairs = staircase(steps.shared)
+        smooth = readings.less(stairs + staircase(steps.unshared))
+        return evidence._replace(smooth=smooth, stairs=stairs, stepped=steps.shared)
 
     def _curve(self, readings: Readings, trends: Trends) -> Array:
         """The (knots, k) trend: a level where a batch has few values, and the reference where it has none."""
@@ -127,10 +131,14 @@ class DriftModel:
         if evidence.stairs is not None:
             curve += evidence.stairs
         unshared = evidence.witnesses.unshared_offsets(curve)
-        reference = trends.reference - column_dots(readings.count, unshared) / (column_sums(readings.count) + TINY)
+        reference = trends.reference - column_dots(readings.count, unshared) / (
+            column_sums(readings.count) + TINY
+        )
         trends = trends._replace(reference=reference)
         xp = self.table.place.xp
-        curve = xp.where(readings.batches.spread(readings.count > 0), curve - readings.batches.spread(unshared), reference)
+        curve = xp.where(
+            readings.batches.spread(readings.count > 0), curve - readings.batches.spread(unshared), reference
+        )
         return trends, curve, unshared
 
     def __call__(self, block: Block) -> Fit:
@@ -157,18 +165,23 @@ class DriftModel:
             drift = self._interpolate(curve)
             steep = confirmed if evidence.stepped is None else xp.maximum(confirmed, evidence.stepped)
             self._place_steps(drift, curve, steep, evidence, block.ones)
-            # An outermost QC counts too if the trend misses it, as the samples next to it may be missed alike.
+            # An outermost QC counts too if the trend misses it, as it may miss the samples there too.
             miss = (1.0 - confirmed) * departures.qc
             missed = ~judged & (xp.abs(miss) > OUTLIER * readings.noise)
-            errors = xp.where(missed, miss, errors + batches.spread(unshared))
+            errors += batches.spread(unshared)
+            if evidence.stairs is not None:
+                errors += readings.logs - evidence.smooth.logs - evidence.stairs  # steps of the QCs alone
+            errors = xp.where(missed, miss, errors)
             judged |= missed
 
         centre = readings.centre
-        if self._effects is not None and self.table.sequence.has_qcs:
+        if self.effects is not None and self.table.sequence.has_qcs:
             centre, aligned = self._level_by_samples(drift, aligned, evidence, block.ones)
         return Fit(readings, drift, centre + trends.reference, curved, aligned, errors, judged)
 
-    def _place_steps(self, drift: Array, curve: Array, confirmed: Array, evidence: Evidence, ones: Array) -> None:
+    def _place_steps(
+        self, drift: Array, curve: Array, confirmed: Array, evidence: Evidence, ones: Array
+    ) -> None:
         """Bend the (n, k) `drift` in place, next to `confirmed` QCs."""
         assert self._steps is not None
         assert evidence.witnesses is not None
@@ -179,9 +192,13 @@ class DriftModel:
         residuals = (evidence.sample_logs[:, some] - drift[:, some]) * ones
         residuals -= batches.spread(batches.total(residuals) / (batches.total(ones) + TINY))
         variance = evidence.witnesses.variance[some]
-        drift[:, some] += self._steps.adjustment(curve[:, some], confirmed[:, some], residuals, ones, variance)
+        drift[:, some] += self._steps.adjustment(
+            curve[:, some], confirmed[:, some], residuals, ones, variance
+        )
 
-    def _level_by_samples(self, drift: Array, aligned: Array, evidence: Evidence, ones: Array) -> tuple[Array, Array]:
+    def _level_by_samples(
+        self, drift: Array, aligned: Array, evidence: Evidence, ones: Array
+    ) -> tuple[Array, Array]:
         """Add to `drift` the levels that bring the samples of batches that are not `aligned` to the others'.
 
         Return the (k,) centre of the logs, and which batches are aligned now.

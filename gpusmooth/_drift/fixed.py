@@ -37,7 +37,9 @@ class FixedSpan:
         logs = xp.where(readings.present, readings.logs, math.nan)
         curve, unseen = empty((len(time), logs.shape[1]), logs), empty(logs.shape, logs)
         for batch in np.flatnonzero(np.diff(sequence.anchor_starts) >= self.method.fewest_neighbors):
-            qcs, rows = (slice(*edges[batch : batch + 2].tolist()) for edges in (sequence.anchor_starts, starts))
+            qcs, rows = (
+                slice(*edges[batch : batch + 2].tolist()) for edges in (sequence.anchor_starts, starts)
+            )
             fit = self._loess(anchor_time[qcs], logs[qcs, :], time[rows])
             curve[rows, :] = near_range(fit, logs[qcs, :], readings.present[qcs, :], axis=0)
             # Each fold is hidden in a copy of its own, so that one call fits them all.

@@ -12,7 +12,7 @@ from .fit import DriftModel
 from .readings import LEAST_NOISE, TINY
 from .sums import mean_and_deviation
 from .table import Table
-from .witnesses import OUTLIER
+from .witnesses import LONGEST_RUN, OUTLIER
 
 # More features than this add time, but no knowledge.
 PANEL = 512
@@ -22,6 +22,8 @@ NOISY = 2.5
 ORDINARY_FOR_WEIGHT, ORDINARY_FOR_FAILURE = 10, 4
 # Errors this small against the noise are the rounding of an exact fit, and tell nothing.
 LEAST_SIZE = 1e-4
+# A QC has not failed if the samples beside it have this share of its departures.
+LEAST_SHARED = 0.35
 # A QC is empty if it has under this share of the values that both QCs and its batch's samples usually have.
 EMPTY = 0.2
 
@@ -34,6 +36,7 @@ class QcSums(NamedTuple):
     outlying: Array  # values far from the trend
     size: Array  # of the errors in predicting the QC, in units of noise
     predicted: Array  # how many such errors there are
+    levels: Array  # (3, q): see `Witnesses.level_sums`
     slopes: Array  # (4, q): see `Witnesses.slope_sums`
 
 
@@ -87,15 +90,27 @@ def assess_qcs(model: DriftModel, candidates: Candidates, panel: Array) -> tuple
         outlying = xp.abs(departures.qc) > OUTLIER * readings.noise + LEAST_SIZE
         in_samples = readings.batches.spread(table.batches.total(block.ones))
         counts = (readings.ones, in_samples, as_floats(outlying), size, as_floats(size > LEAST_SIZE))
-        return xp.stack([*(xp.sum(each, axis=1) for each in counts), *evidence.witnesses.slope_sums(departures)])
+        sums = [xp.sum(each, axis=1) for each in counts]
+        return xp.stack([*sums, *evidence.witnesses.level_sums(), *evidence.witnesses.slope_sums(departures)])
 
     totals = table.sum_over(panel, measure)
-    sums = QcSums(totals[0], totals[1], totals[2], totals[3], totals[4], totals[5:])
+    sums = QcSums._make([*totals[:5], totals[5:8], totals[8:]])
     # The share of the QC's departures that the samples have too, on the side where they have more of it.
     shared = np.clip((sums.slopes[0::2] / (sums.slopes[1::2] + TINY)).max(axis=0), 0.0, 1.0)
-    wild = (2 * sums.outlying > sums.present + ORDINARY_FOR_FAILURE) & (shared < 0.5)
+    wild = (2 * sums.outlying > sums.present + ORDINARY_FOR_FAILURE) & (shared < LEAST_SHARED)
 
+    # Many QCs that all differ from their samples are another pool, and still show the drift in their batch.
     sequence = table.sequence
+    qcs = np.diff(sequence.anchor_starts)
+    other_pool = (np.bincount(sequence.anchor_batch, wild, len(qcs)) == qcs) & (qcs > LONGEST_RUN)
+    wild &= ~other_pool[sequence.anchor_batch]
+
+    # A lone QC sets its batch's level, so it shows only as an offset in most features that the samples lack.
+    offset, lacking, outlying = sums.levels
+    unshared = lacking * np.sign(offset) > (1 - LEAST_SHARED) * np.abs(offset)
+    alone = qcs[sequence.anchor_batch] == 1
+    wild |= alone & unshared & (2 * np.abs(outlying) > sums.present + ORDINARY_FOR_FAILURE)
+
     samples = np.bincount(sequence.batch, sequence.is_study)[sequence.anchor_batch]
     usual = np.minimum(sums.present_in_samples / np.maximum(samples, 1), np.quantile(sums.present, 0.75))
     empty = sums.present + ORDINARY_FOR_FAILURE < EMPTY * (usual + ORDINARY_FOR_FAILURE)
@@ -103,7 +118,7 @@ def assess_qcs(model: DriftModel, candidates: Candidates, panel: Array) -> tuple
 
 
 def _trust(sums: QcSums, shared: Array) -> Array:
-    """The inverse variance of each injection against `NOISY`, for the part of its errors that is not drift."""
+    """Each injection's weight: its inverse variance against `NOISY`, less the errors that are drift."""
     seen = sums.predicted > 0
     if not seen.any():
         return np.ones(len(seen))

@@ -24,8 +24,8 @@ EFFECT_RIDGE = 1e-8
 RANK_TOLERANCE = 1e-9
 
 
-def design_matrix(protect: Any, matrix: Matrix, sequence: Sequence) -> Array:
-    """An orthonormal (n, p) basis of the constant and the protected effects, 0 outside the study samples."""
+def design_matrix(protect: Any, matrix: Matrix, sequence: Sequence) -> Array | None:
+    """An orthonormal (n, p) basis of the constant and the effects over the study samples, if any."""
     study = sequence.rows[sequence.is_study]
     columns = [np.ones((len(study), 1))]
     for values, in_table in _variables(protect, matrix):
@@ -43,10 +43,20 @@ def design_matrix(protect: Any, matrix: Matrix, sequence: Sequence) -> Array:
         batches = _encoded(sequence.batch[sequence.is_study], in_table=False)
         if _orthonormal(np.hstack([basis, batches])).shape[1] < basis.shape[1] + batches.shape[1] - 1:
             raise ValueError(
-                "protect is confounded with batch: without QCs, some of its effects cannot be told from batch "
-                "offsets. Correct those batches separately, or protect only what varies within batches"
+                "protect is confounded with batch: without QCs, some of its effects cannot be told from "
+                "batch offsets. Correct those batches separately, or protect only what varies within batches"
             )
-    design = np.zeros((matrix.rows, basis.shape[1]))
+    return _for_all_rows(basis, sequence) if len(study) else None
+
+
+def with_covariates(design: Array | None, covariates: Array, sequence: Sequence) -> Array:
+    """A `design_matrix`, if there is one, with the study samples' (s, c) `covariates` added."""
+    given = np.ones((len(covariates), 1)) if design is None else design[sequence.is_study]
+    return _for_all_rows(_orthonormal(np.hstack([given, covariates])), sequence)
+
+
+def _for_all_rows(basis: Array, sequence: Sequence) -> Array:
+    design = np.zeros((len(sequence.rows), basis.shape[1]))
     design[sequence.is_study] = basis
     return design
 
@@ -66,7 +76,7 @@ def _variables(protect: Any, matrix: Matrix) -> list[tuple[Any, bool]]:
 
 
 def _encoded(values: Array, *, in_table: bool) -> Array:
-    """Numbers in a table, and fractions anywhere, as a covariate. Anything else as a column for each label."""
+    """Numbers in a table, and fractions anywhere, as a covariate. Anything else as a column per label."""
     if values.dtype.kind == "O" and all(isinstance(value, Real) for value in values):
         values = values.astype(np.float64)
     if values.dtype.kind in "mM":
@@ -97,10 +107,9 @@ class ProtectedEffects:
         self._ridge = place.put(EFFECT_RIDGE * np.eye(design.shape[1]))
 
     @staticmethod
-    def cells(design: Array) -> int:
-        """About how many floats the fit of one feature holds."""
-        injections, effects = design.shape
-        return int(effects * (4 * effects + injections))
+    def cells(effects: int) -> int:
+        """About how many floats the fit of one feature holds, beside its arrays over the injections."""
+        return 4 * effects**2
 
     def __call__(self, logs: Array, ones: Array) -> Array:
         """The (n, k) effects in `logs`, which average 0 over the samples that `ones` marks."""
@@ -114,14 +123,16 @@ class ProtectedEffects:
             levels = self._runs.spread(self._runs.total(values) / mass)
             return (values - levels * ones).mT @ self._design
 
-        gram = xp.stack([products(ones * column[:, None]) for column in xp.unstack(self._design, axis=1)], axis=1)
+        gram = xp.stack(
+            [products(ones * column[:, None]) for column in xp.unstack(self._design, axis=1)], axis=1
+        )
         effects = self._design @ _solve(gram + self._ridge, products(logs)).mT
         effects -= column_dots(effects, ones) / count
         return effects * ones
 
 
 def _solve(gram: Array, right: Array) -> Array:
-    """Solve (k, p, p) positive definite systems by Gauss-Jordan elimination, which needs no solver library."""
+    """Solve (k, p, p) positive definite systems by Gauss-Jordan elimination, without a solver library."""
     xp = namespace(gram)
     system = xp.concat([gram, right[:, :, None]], axis=2)
     for i in range(gram.shape[1]):

@@ -8,7 +8,7 @@ import numpy as np
 from .._backend.arrays import ALL, Array, to_host
 from .._inputs.arrays import as_floats
 from .._inputs.matrix import store
-from .._scale.scale import refuse_negative_values
+from .._scale.scale import Scale, refuse_negative_values
 from .fit import Fit
 from .report import MEASURES, measure
 from .table import Block, Table
@@ -22,6 +22,7 @@ class Removed(NamedTuple):
     status: Array  # (batches, features)
     measures: Array  # (5, features)
     unaligned: Array  # (batches,) on the host: in how many features the study samples were left as they were
+    scale: Scale
 
 
 def remove_drift(table: Table, fit_block: Callable[[slice, Block], Fit], good_qcs: int) -> Removed:
@@ -50,7 +51,7 @@ def remove_drift(table: Table, fit_block: Callable[[slice, Block], Fit], good_qc
     if table.blocks:
         counts = to_host(xp.sum(xp.stack(place.map(remove, table.blocks)), axis=0))
     refuse_negative_values(int(counts[-1]))
-    return Removed(corrected, trend, status, measures, counts[:-1])
+    return Removed(corrected, trend, status, measures, counts[:-1], table.scale)
 
 
 def _divide(table: Table, block: Block, fit: Fit) -> tuple[Array, Array, Array]:

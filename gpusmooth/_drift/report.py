@@ -19,15 +19,17 @@ def measure(block: Block, fit: Fit, batches: Groups, good_qcs: int) -> tuple[Arr
     total = column_sums(count)
     unaligned = (count > 0) & ~fit.aligned
 
-    # The corrected study samples, around their mean.
+    # The corrected study samples, relative to the reference.
+    reference = xp.where(xp.isnan(fit.reference), 0.0, fit.reference)
     logs = block.logs - fit.drift
-    centre = column_dots(logs, block.ones) / (total + TINY)
-    logs -= centre
+    logs -= reference
     logs *= block.ones
-    squares = column_dots(logs, logs)
     sums = batches.total(logs)
-    between = column_dots(sums, sums / (count + TINY))
-    batch_r2 = xp.where(squares > total * LEAST_NOISE**2, xp.minimum(between / squares, 1.0), math.nan)
+    of_mean = xp.square(column_sums(sums)) / (total + TINY)
+    squares = column_dots(logs, logs) - of_mean
+    between = column_dots(sums, sums / (count + TINY)) - of_mean
+    varied = squares > total * LEAST_NOISE**2 + LEAST_NOISE * of_mean
+    batch_r2 = xp.where(varied, xp.minimum(xp.maximum(between / squares, 0.0), 1.0), math.nan)
     if not good_qcs:
         unknown = xp.full_like(batch_r2, math.nan)
         return xp.stack([unknown, unknown, unknown, unknown, batch_r2]), unaligned
@@ -35,8 +37,7 @@ def measure(block: Block, fit: Fit, batches: Groups, good_qcs: int) -> tuple[Arr
     excess = xp.exp(logs)
     excess -= 1.0
     variance = (column_dots(excess, excess) - xp.square(column_sums(excess)) / total) / (total - 1.0)
-    of_samples = xp.sqrt(xp.maximum(variance, 0.0)) * xp.exp(centre - fit.reference)
-    of_samples = xp.where(total > 1, of_samples, math.nan)
+    of_samples = xp.where(total > 1, xp.sqrt(xp.maximum(variance, 0.0)), math.nan)
 
     readings = fit.readings
     mean, deviation = mean_and_deviation(xp.exp(readings.logs) - 1.0, readings.present)

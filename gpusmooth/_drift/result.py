@@ -10,6 +10,7 @@ from .._backend.arrays import Array, beside, to_host
 from .._inputs.arrays import as_array, as_floats
 from .._inputs.kinds import is_pandas, is_xarray
 from .._inputs.labels import unlabelled
+from .._scale.scale import Scale
 from .sequence import Sequence
 
 # The summary names this many injections or batches, and counts the rest.
@@ -68,7 +69,9 @@ class DriftReport(_Named, _Percentages):  # type: ignore[misc]
     detected: Array
     batch_r2: Array
 
-    def __new__(cls, rsd_before: Array, rsd_after: Array, d_ratio: Array, detected: Array, batch_r2: Array) -> Self:
+    def __new__(
+        cls, rsd_before: Array, rsd_after: Array, d_ratio: Array, detected: Array, batch_r2: Array
+    ) -> Self:
         report = super().__new__(cls, rsd_before, rsd_after, d_ratio)
         report.detected = detected
         report.batch_r2 = batch_r2
@@ -104,6 +107,7 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
     """
 
     failed: Array
+    _scale: Scale
     _notes: tuple[str, ...]
 
     def __new__(
@@ -113,10 +117,12 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
         status: Array,
         report: DriftReport,
         failed: Array,
-        _notes: tuple[str, ...] = (),
+        _scale: Scale,
+        _notes: tuple[str, ...],
     ) -> Self:
         result = super().__new__(cls, corrected, trend, status, report)
         result.failed = failed
+        result._scale = _scale
         result._notes = _notes
         return result
 
@@ -137,7 +143,9 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
         """
         return _like_measure(self._passes(rsd, d_ratio, detected), self.report.rsd_after)
 
-    def _passes(self, rsd: float | None = 20, d_ratio: float | None = 50, detected: float | None = 0.7) -> Array:
+    def _passes(
+        self, rsd: float | None = 20, d_ratio: float | None = 50, detected: float | None = 0.7
+    ) -> Array:
         rsd_after = on_host(self.report.rsd_after)
         passes = np.ones(rsd_after.shape, bool)
         if rsd is not None:
@@ -167,10 +175,11 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
 
 
 def describe(sequence: Sequence, features: int, failed: Array, unaligned: Array) -> tuple[str, ...]:
-    """The first lines of the summary, given the `failed` flags by row and each batch's `unaligned` features."""
+    """The first lines of the summary, from `failed` flags by row and `unaligned` counts by batch."""
     lines = [
-        f"DriftCorrection of {len(failed):,} injections × {features:,} features; batches: {sequence.batches:,}, "
-        f"QCs: {sequence.is_qc.sum():,}, study samples: {sequence.is_study.sum():,}"
+        f"DriftCorrection of {len(failed):,} injections × {features:,} features",
+        f"Batches: {sequence.batches:,}; QCs: {sequence.is_qc.sum():,}; "
+        f"study samples: {sequence.is_study.sum():,}",
     ]
     if not sequence.has_qcs:
         lines.append("Fitted to the study samples; without QCs, precision is not judged")
@@ -180,8 +189,8 @@ def describe(sequence: Sequence, features: int, failed: Array, unaligned: Array)
     worst = np.argsort(-unaligned, kind="stable")[: np.count_nonzero(unaligned)]
     names = ["the only batch" if label is None else f"batch {label}" for label in sequence.labels]
     if len(worst):
-        parts = [f"{names[batch]} in {unaligned[batch]:,} of the features" for batch in worst]
-        lines.append(f"Left uncorrected: {_listed(parts)}")
+        parts = [f"{names[batch]} ({unaligned[batch]:,})" for batch in worst]
+        lines.append(f"Left uncorrected, in so many features: {_listed(parts)}")
     return tuple(lines)
 
 

@@ -16,7 +16,7 @@ CAUTION = 0.5
 
 
 class SampleTrend:
-    """Local means of the s study samples, each without that sample. They are taken over short runs of samples."""
+    """Local means of the s study samples, each without that sample, taken over short runs of them."""
 
     def __init__(self, sequence: Sequence, place: Place) -> None:
         study = np.flatnonzero(sequence.is_study)
@@ -46,7 +46,7 @@ class SampleTrend:
         return self._runs.spread(self._window.times(self._runs.total(values))[0, ...]) - values
 
     def __call__(self, residuals: Array, ones: Array, qc_variance: Array) -> Array:
-        """The part to remove of (s, k) `residuals`, which are 0 where `ones` is, given the QCs' (k,) variance."""
+        """The part to remove of (s, k) `residuals`, 0 where `ones` is, given the QCs' (k,) variance."""
         xp = namespace(residuals)
         count = column_sums(ones) + TINY
         trend = self._sums(residuals) / xp.maximum(self._sums(ones), 1.0)

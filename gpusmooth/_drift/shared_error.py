@@ -67,7 +67,7 @@ class SharedError:
         self._reversed_weights = place.put(weights[np.ix_(reverse, reverse)])
 
     def __call__(self, residuals: Array, errors: Array, in_panel: Array) -> Predictions:
-        """Predict from (s, k) `residuals` and (q, k) `errors`. The (1, k) `in_panel` features are in the gram."""
+        """Predict from (s, k) `residuals` and (q, k) `errors`. (1, k) flags mark the gram's features."""
         xp = namespace(errors)
         split = self._samples
         by_qcs = self._of_qcs @ errors

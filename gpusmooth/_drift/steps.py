@@ -4,13 +4,13 @@ import numpy as np
 
 from .._backend.arrays import Array, namespace
 from .._backend.place import Place
-from .banded import Banded, Groups
+from .banded import Banded, Groups, plain_sum
 from .readings import TINY
 from .sequence import Sequence
 from .witnesses import FREEDOM
 
 
-class Steps:
+class StepLocator:
     """Weighs a straight line across each gap between QCs against a step before each of its injections."""
 
     def __init__(self, sequence: Sequence, place: Place) -> None:
@@ -20,7 +20,7 @@ class Steps:
         numbers = np.arange(len(gap))
         self._gaps = Groups(gap, gap[-1] + 1, place)
         first = np.searchsorted(gap, gap)
-        self._running = Banded(first, numbers + 1, lambda _, __, inside: 1.0 * inside[None], place)
+        self._running = Banded(first, numbers + 1, plain_sum, place)
         self._inside = place.put(1.0 * (knots.share > 0)[:, None])
         self._share = place.put(knots.share[:, None])
         self._odds = place.put(1.0 / np.bincount(gap)[gap][:, None])
@@ -29,7 +29,9 @@ class Steps:
     def _gap_totals(self, values: Array) -> Array:
         return self._gaps.spread(self._gaps.total(values))
 
-    def adjustment(self, curve: Array, confirmed: Array, residuals: Array, ones: Array, variance: Array) -> Array:
+    def adjustment(
+        self, curve: Array, confirmed: Array, residuals: Array, ones: Array, variance: Array
+    ) -> Array:
         """What to add to the (n, k) straight lines through a (q, k) `curve`, next to its `confirmed` QCs.
 
         The samples, marked by `ones`, have (n, k) `residuals` from those lines, of this (k,) `variance`.

@@ -18,7 +18,7 @@ from .sequence import Sequence
 from .sums import zeroed
 
 # On the host, a block has about this many values at the anchors and in all, to stay in cache.
-ANCHOR_CELLS, CELLS = 2**16, 2**19
+ANCHOR_CELLS, CELLS = 2**17, 2**18
 FEWEST_FEATURES = 32
 # The arrays over the anchors, and over all injections, that a block holds at once.
 ANCHOR_ARRAYS, ARRAYS = 72, 20
@@ -37,7 +37,9 @@ class Block(NamedTuple):
 class Table:
     """`extra_cells` is the number of further floats that each feature of a block needs."""
 
-    def __init__(self, matrix: Matrix, sequence: Sequence, scale: Scale, place: Place, extra_cells: int) -> None:
+    def __init__(
+        self, matrix: Matrix, sequence: Sequence, scale: Scale, place: Place, extra_cells: int
+    ) -> None:
         self.matrix = matrix
         self.sequence = sequence
         self.scale = scale

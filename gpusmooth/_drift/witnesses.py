@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, namespace
+from .._backend.arrays import ALL, Array, Index, namespace
 from .._backend.place import Place
 from .._inputs.arrays import as_floats
-from .banded import Groups
+from .banded import Banded, Groups, plain_sum
 from .readings import TINY, Readings
 from .sequence import Sequence, short_runs
 from .sums import column_dots, column_sums, flagged_columns, shifted
@@ -20,12 +20,16 @@ from .sums import column_dots, column_sums, flagged_columns, shifted
 LONGEST_SEGMENT = 8
 # The share of the samples' variance that no averaging removes, since neighbours may be alike in biology.
 CORRELATION = 0.1
+# The share of the variance between the batches' samples that may be biology too.
+BATCH_SPREAD = 0.5
 # The samples' deviation is taken to be at least this, in natural logs.
 LEAST_DEVIATION = 0.01
 # The degrees of freedom of the Student's t by which means are judged. `_odds` raises to (this + 1) / 2.
 FREEDOM = 7
 # The odds beyond which the samples overrule the QCs, and beyond which they confirm an outlying one.
-OVERRULING_ODDS, CONFIRMING_ODDS = 100.0, 10.0
+OVERRULING_ODDS, CONFIRMING_ODDS = 100.0, 5.0
+# Within this many QCs of a sudden jump, these odds are enough to overrule.
+LONGEST_RUN, OVERRULING_NEAR_JUMP = 4, 5.0
 # The odds that drift shows on just one side of a QC, as at a step, against on both.
 ONE_SIDE_ODDS = 0.1
 # What an overruled QC keeps of its weight. Much less would be lost in the rounding of its batch's sums.
@@ -34,8 +38,8 @@ LEAST_WEIGHT = 1e-5
 OUTLIER = 3.0
 # A jump from one QC to the next that is this many times the usual one may be a step.
 STEP = 3.0
-# The share of a QC's true deviation that shows in the mean of the samples beside it: from 1/2 to 1.
-SHARE_BESIDE = 0.75
+# The shares of a QC's true departure that may show in the mean of the samples beside it.
+SHARES_BESIDE = (0.4, 0.8)
 
 
 class Segments:
@@ -58,6 +62,14 @@ class Segments:
             for at in (following - 1, following)
         ]
 
+        # Sums over the QCs of a batch: those before each, and the jumps around it.
+        numbers = np.arange(len(sequence.anchors))
+        first = sequence.anchor_starts[sequence.anchor_batch]
+        stop = sequence.anchor_starts[sequence.anchor_batch + 1]
+        self.earlier = Banded(first, numbers, plain_sum, place)
+        low = np.maximum(numbers - LONGEST_RUN + 1, first)
+        self.nearby = Banded(low, np.minimum(numbers + LONGEST_RUN + 1, stop), plain_sum, place)
+
         knots = sequence.knots(sequence.is_qc)
         before = np.zeros(none + 1, np.int64)
         before[segment[study]] = knots.before[study]
@@ -72,6 +84,13 @@ class Segments:
         xp = namespace(curve)
         first, second = (xp.take(curve, ends, axis=0) for ends in self._ends)
         return first * self._shares[0] + second * self._shares[1]
+
+
+class Steps(NamedTuple):
+    """(q, k), from 0 to 1: how surely the jump into each QC is a lasting step."""
+
+    shared: Array  # in the samples too
+    unshared: Array  # in the QCs alone
 
 
 class Departures(NamedTuple):
@@ -93,12 +112,23 @@ class Witnesses:
         self._readings = readings
         self._count = count = segments.members.total(ones)
         total = segments.members.total(logs)
+        self._batch_count = segments.batches.total(count)
         self._mean = total / (count + TINY)
         squares = segments.members.total(logs * logs) - total * self._mean
         self._mean -= xp.where(xp.isnan(readings.centre), 0.0, readings.centre)
         self._means = self._beside(self._mean)
         self.variance = self._pooled_variance(squares)
         self._precisions = self._beside(self._precision(count, xp.square(readings.noise)))
+
+        # How far each QC lies above the samples around it, and the precision of that.
+        before, after = self._precisions
+        precision = before + after
+        self._contrast = readings.logs - (before * self._means[0] + after * self._means[1]) / (
+            precision + TINY
+        )
+        self._qc_precision = precision * readings.ones
+        # Above 1 for a sudden jump.
+        self._jump_size = xp.abs(readings.jumps) * (1.0 / (STEP * 2**0.5 * readings.noise + LEAST_DEVIATION))
 
     def _beside(self, values: Array) -> list[Array]:
         return [self._xp.take(values, side, axis=0) for side in self._segments.beside]
@@ -114,10 +144,10 @@ class Witnesses:
         squares[1:, :] += 0.5 * pairs * steps * steps
         freedom[1:, :] += pairs
         total = column_sums(freedom)
-        variance = column_sums(squares) / total
-        for _ in range(2):
-            # Winsorizing keeps a blank or a failed sample from silencing all the others.
-            variance = column_sums(xp.minimum(squares, freedom * (4.0 * variance))) / total
+        # Winsorizing at a mean of roots keeps a blank or a failed sample from silencing all the others.
+        roots = xp.sqrt(xp.sqrt(xp.abs(squares) / (freedom + TINY)))
+        rough = xp.square(xp.square(column_dots(roots, freedom) / total))
+        variance = column_sums(xp.minimum(squares, freedom * (4.0 * rough))) / total
         return xp.where(total > 1.0, variance + LEAST_DEVIATION**2, 1.0 / TINY)
 
     def _precision(self, count: Array, qc_variance: Array) -> Array:
@@ -125,10 +155,11 @@ class Witnesses:
         floor = FREEDOM * (CORRELATION * self.variance + qc_variance)
         return count / (count * floor + FREEDOM * self.variance)
 
-    def _shared_odds(self, jump: Array, samples: list[Array]) -> Array:
+    def _shared_odds(self, jump: Array, samples: list[Array], features: Index = ALL) -> Array:
         """The (q, k) odds that the samples on at least one side of each QC share its `jump`."""
-        before, after = (_odds(jump, *side) for side in zip(samples, self._precisions, strict=True))
-        seen_before, seen_after = (as_floats(precision > 0.0) for precision in self._precisions)
+        precisions = [side[:, features] for side in self._precisions]
+        before, after = (_odds(jump, *side) for side in zip(samples, precisions, strict=True))
+        seen_before, seen_after = (as_floats(precision > 0.0) for precision in precisions)
         return before * after + ONE_SIDE_ODDS * (before * seen_before + after * seen_after)
 
     def qc_weights(self) -> Array:
@@ -136,41 +167,38 @@ class Witnesses:
         xp = self._xp
         logs = self._readings.logs
         batches = self._readings.batches
-        before, after = self._precisions
-        precision = before + after
-        around = (before * self._means[0] + after * self._means[1]) / (precision + TINY)
-        precision *= self._readings.ones
+        precision = self._qc_precision
+        contrast = self._contrast
 
         # The level rests on the QCs that lie as far from their samples as QCs do throughout the table.
-        contrast = logs - around
         weights = precision
         for _ in range(2):
             excess = contrast - column_dots(weights, contrast) / (column_sums(weights) + TINY)
             weights = precision / (1.0 + FREEDOM * precision * excess * excess)
         mass = batches.total(weights) + TINY
         level = batches.spread(batches.total(weights * logs) / mass)
-        sample_level = batches.spread(batches.total(weights * around) / mass)
+        sample_level = level - batches.spread(batches.total(weights * contrast) / mass)
 
         odds = self._shared_odds(logs - level, [mean - sample_level for mean in self._means])
+        # Drift is smooth as a rule, so near a sudden jump the QCs have less benefit of the doubt.
+        near_jump = self._segments.nearby.times(_ramp(self._jump_size, 1.0, 1.25))[0, ...]
+        odds /= 1.0 + (OVERRULING_ODDS / OVERRULING_NEAR_JUMP - 1.0) * xp.minimum(near_jump, 1.0)
         return xp.maximum(_credence(odds), LEAST_WEIGHT)
 
-    def steps(self, allowed: Array) -> tuple[Array, Array] | None:
-        """The lasting jumps into the `allowed` QCs that the samples share, or None if there is no candidate.
-
-        Return their (q, k) sizes, and how sure each is, from 0 to 1.
-        """
+    def steps(self, allowed: Array) -> Steps | None:
+        """The lasting jumps into the `allowed` QCs, or None if there is no candidate."""
         xp = self._xp
         readings = self._readings
-        limit = STEP * 2**0.5 * readings.noise + LEAST_DEVIATION
-        candidates = (xp.abs(readings.jumps) > limit) & allowed
+        candidates = (self._jump_size > 1.0) & allowed
         if (some := flagged_columns(candidates)) is None:
             return None
         jump = readings.jumps[:, some]
         paired = as_floats(readings.paired[:, some])
         # A lone wild QC jumps too, but the jump before or after undoes it.
-        earlier, later = shifted(jump, 1), shifted(jump, -1)
+        earlier = shifted(jump, 1)
+        later = shifted(jump, -1)
         undone = xp.minimum(xp.minimum(earlier / jump, later / jump), 0.0)
-        size = xp.abs(jump) * (1.0 + undone) / limit[some]
+        lasting = _ramp(self._jump_size[:, some] * (1.0 + undone), 1.0, 1.25)
 
         # Compare the samples outside the two QCs on each side with those QCs.
         def outside(side: int, by: int, linked: Array) -> tuple[Array, Array]:
@@ -182,24 +210,43 @@ class Witnesses:
         before, before_precision = (shifted(each, 1) for each in outside(0, 1, paired))
         after, after_precision = outside(1, -1, shifted(paired, -1))
         precision = before_precision * after_precision / (before_precision + after_precision + TINY)
-        odds = _odds(jump, after - before - 0.5 * (earlier + later), precision)
-        sure = xp.zeros_like(readings.jumps)
-        sure[:, some] = xp.where(candidates[:, some], _ramp(size, 1.0, 1.25) * _ramp(xp.log(odds), 0.5, 2.0), 0.0)
-        return sure * readings.jumps, sure
+        evidence = xp.log(_odds(jump, after - before - 0.5 * (earlier + later), precision))
+
+        # A step in the QCs alone, as from a new vial, parts them from the samples for the rest of the batch.
+        unshared = _ramp(-evidence, 0.5, 2.0) * _ramp(self._change_of_contrast(some) / jump, 0.6, 0.8)
+        # Beside other jumps it may be one end of a run of bad QCs, and is left to `qc_weights`.
+        sudden = _ramp(self._jump_size[:, some], 0.75, 1.0)
+        unshared *= 1.0 - xp.minimum(readings.batches.spread(readings.batches.total(sudden)) - sudden, 1.0)
+        steps = Steps(xp.zeros_like(readings.jumps), xp.zeros_like(readings.jumps))
+        for output, sure in zip(steps, (_ramp(evidence, 0.5, 2.0), unshared), strict=True):
+            output[:, some] = xp.where(candidates[:, some], lasting * sure, 0.0)
+        return steps
+
+    def _change_of_contrast(self, features: Index) -> Array:
+        """The mean `_contrast` from each QC to the end of its batch, less that of the QCs before."""
+        batches = self._readings.batches
+        weights = as_floats(self._qc_precision[:, features] > 0.0)
+        sums = weights, weights * self._contrast[:, features]
+        mass_before, before = (self._segments.earlier.times(each)[0, ...] for each in sums)
+        mass, total = (batches.spread(batches.total(each)) for each in sums)
+        return (total - before) / self._xp.maximum(mass - mass_before, 1.0) - before / (mass_before + TINY)
 
     def _batch_means(self, values: Array) -> Array:
         """The (batches, k) means over the samples of (s, k) values."""
-        batches = self._segments.batches
-        return batches.total(self._count * values) / (batches.total(self._count) + TINY)
+        return self._segments.batches.total(self._count * values) / (self._batch_count + TINY)
 
     def unshared_offsets(self, curve: Array) -> Array:
         """The (batches, k) part of the batch offsets in a (q, k) `curve` that the samples do not have."""
         xp = self._xp
         qcs = self._readings.count
-        count = self._segments.batches.total(self._count) * as_floats(qcs > 0)
-        precision = self._precision(count, xp.square(self._readings.noise) / xp.maximum(qcs, 1.0))
+        count = self._batch_count * as_floats(qcs > 0)
         trend = self._batch_means(self._segments.mean_of(curve))
         samples = self._batch_means(self._mean)
+        # Where the samples' levels differ anyway, it takes a larger offset to make them worse.
+        total = column_sums(count) + TINY
+        spread = column_dots(count, xp.square(samples - column_dots(count, samples) / total)) / total
+        qc_variance = xp.square(self._readings.noise) / xp.maximum(qcs, 1.0)
+        precision = self._precision(count, qc_variance + BATCH_SPREAD * spread)
 
         # Offsets count from a typical batch, which is found in turns among those that are believed.
         weights = count
@@ -221,11 +268,32 @@ class Witnesses:
         """(q, k), from 0 to 1: how surely a QC is an outlier from the trend that its samples share."""
         xp = self._xp
         size = xp.abs(departures.qc) / (OUTLIER * self._readings.noise)
-        odds = self._shared_odds(SHARE_BESIDE * departures.qc, departures.samples)
-        return _ramp(size, 1.0, 1.5) * xp.maximum(1.0 - CONFIRMING_ODDS / odds, 0.0)
+        sure = xp.zeros_like(size)
+        if (some := flagged_columns(size > 1.0)) is not None:
+            samples = [side[:, some] for side in departures.samples]
+            each = [
+                self._shared_odds(share * departures.qc[:, some], samples, some) for share in SHARES_BESIDE
+            ]
+            odds = sum(each) / len(each)
+            sure[:, some] = _ramp(size[:, some], 1.0, 1.5) * xp.maximum(1.0 - CONFIRMING_ODDS / odds, 0.0)
+        return sure
+
+    def level_sums(self) -> list[Array]:
+        """(q,) sums over the features, for judging a QC by the table's other batches.
+
+        They are its logs less their feature's mean, the part of that which its samples lack, and how many
+        more of those parts are outlying upwards than downwards.
+        """
+        xp = self._xp
+        seen = as_floats(self._qc_precision > 0.0)
+        lacking = (self._contrast - column_dots(seen, self._contrast) / (column_sums(seen) + TINY)) * seen
+        outlying = xp.sign(lacking) * as_floats(
+            xp.abs(lacking) > OUTLIER * self._readings.noise + LEAST_DEVIATION
+        )
+        return [xp.sum(each, axis=1) for each in (self._readings.logs * seen, lacking, outlying)]
 
     def slope_sums(self, departures: Departures) -> list[Array]:
-        """For each QC and side, the (q,) numerator and denominator of the samples' slope on its departures."""
+        """For each side, the (q,) numerator and denominator of the samples' slope on a QC's departures."""
         xp = self._xp
         sums = []
         for samples, precision in zip(departures.samples, self._precisions, strict=True):
@@ -256,6 +324,6 @@ def _ramp(values: Array, low: float, high: float) -> Array:
 
 
 def _credence(odds: Array) -> Array:
-    """1 unless the samples overrule the QCs, and falling fast from there."""
+    """1 while the `odds` that QCs are right exceed 1 to `OVERRULING_ODDS`, and falling fast from there."""
     xp = namespace(odds)
     return xp.square(xp.minimum(OVERRULING_ODDS * odds, 1.0))

@@ -13,7 +13,7 @@ SHORT_SIDE = 16
 
 
 def read_excerpt(matrix: Matrix, place: Place, rows: Array | None = None) -> Array:
-    """Return up to `MOST_CELLS` values as a float64 table. `rows` gives all rows in the order to step through."""
+    """Up to `MOST_CELLS` values as a float64 table. `rows` gives all rows in the order to step through."""
     short, long = sorted((matrix.rows, matrix.columns))
     short = min(short, max(SHORT_SIDE, MOST_CELLS // max(long, 1)))
     long = min(long, MOST_CELLS // max(short, 1))

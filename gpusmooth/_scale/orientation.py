@@ -13,14 +13,14 @@ def feature_axis(logs: Array) -> int | None:
 
     This takes the row and column effects of one round of Tukey's median polish.
     """
-    table = np.ma.masked_invalid(logs)
-    table = table[table.count(axis=1) > 0][:, table.count(axis=0) > 0]
+    present = np.isfinite(logs)
+    table = np.where(present, logs, np.nan)[np.ix_(present.any(axis=1), present.any(axis=0))]
     if min(table.shape) < 2:
         return None
-    rows = np.ma.median(table - np.ma.median(table, axis=0), axis=1)
-    columns = np.ma.median(table - rows[:, None], axis=0)
-    noise = _spread((table - rows[:, None] - columns).compressed())
-    spreads = [_spread(effects.compressed()) for effects in (rows, columns)]
+    rows = np.nanmedian(table - np.nanmedian(table, axis=0), axis=1)
+    columns = np.nanmedian(table - rows[:, None], axis=0)
+    noise = _spread((table - rows[:, None] - columns)[np.isfinite(table)])
+    spreads = [_spread(rows), _spread(columns)]
     for axis in (0, 1):
         # Two levels have no spread to speak of.
         if table.shape[axis] > 2 and spreads[axis] > max(CLEAR_RATIO * spreads[1 - axis], noise):
@@ -29,7 +29,7 @@ def feature_axis(logs: Array) -> int | None:
 
 
 def _spread(values: Array) -> float:
-    """The range of the middle 80%, which one odd sample does not widen, nor half of the genes at zero close."""
+    """The range of the middle 80%. One odd sample does not widen it, and silent genes do not close it."""
     low = np.quantile(values, 0.1, method="higher")
     high = np.quantile(values, 0.9, method="lower")
     return float(abs(high - low))

@@ -9,12 +9,18 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from .._backend.arrays import Array
-from .._correct_drift import DriftCorrection
+from .._drift.result import DriftCorrection, on_host, percent
 from .._drift.sequence import Sequence
 from .._inputs.matrix import Matrix
 from ._features import find, numbers, require
 
 MOST_BATCH_LABELS = 20
+STYLES: dict[str, dict[str, Any]] = {
+    "sample": {"marker": ".", "color": "0.65", "markersize": 4},
+    "QC": {"marker": "o", "color": "C0", "markersize": 4},
+    "other": {"marker": "+", "color": "0.4", "markersize": 4},
+    "failed QC": {"marker": "x", "color": "C3", "markersize": 7, "markeredgewidth": 1.5},
+}
 
 
 def drift(
@@ -24,6 +30,7 @@ def drift(
     qc: Any,
     batch: Any = None,
     *,
+    study: Any = None,
     feature: Any = 0,
     axis: int | str = 0,
     axes: Any = None,
@@ -34,7 +41,7 @@ def drift(
     ----------
     result : DriftCorrection
         What `correct_drift` returned.
-    y, order, qc, batch, axis
+    y, order, qc, batch, study, axis
         What it was given. Batches whose run orders overlap are drawn one after another.
     feature : int or label
         As in `fit`.
@@ -46,45 +53,33 @@ def drift(
     (Axes, Axes)
         Before and after.
     """
-    require(result, "result", "correct_drift", DriftCorrection)
-    matrix = Matrix(y, axis, "injections × features", order)
-    matrix.labels.samples(result.corrected, "result", or_like_y=True)  # refuses other labels
-    sequence = Sequence(matrix, qc, batch)
+    matrix, sequence = checked_run(result, y, order, qc, batch, study, axis)
     column, name = find(feature, matrix.labels)
-    raw, trend, corrected = (_column(table, column, matrix) for table in (y, result.trend, result.corrected))
-    x, x_label = _positions(sequence)
+    raw, trend, corrected = (
+        numbers(like_y(table, matrix).view[:, column], "result")[sequence.rows]
+        for table in (y, result.trend, result.corrected)
+    )
     if axes is None:
         axes = plt.subplots(2, 1, sharex=True, sharey=True, figsize=(8, 5), layout="constrained")[1]
     before, after = axes
-    measured = np.isfinite(raw) & (raw != 0)
-    rsds = (numbers(rsd, "result").reshape(-1)[column] for rsd in result.report[:2])
+    x = draw_run_axis(sequence, after)
+    with np.errstate(all="ignore"):
+        measured = np.isfinite(result._scale.logs(raw))
+    rsds = (on_host(rsd).reshape(-1)[column] for rsd in result.report[:2])
     titles = (f"{name}, before: QC RSD", "After: cross-validated QC RSD")
     for ax, values, title, rsd in zip(axes, (raw, corrected), titles, rsds, strict=True):
-        study, control = measured & ~sequence.is_qc, measured & sequence.is_qc
-        ax.plot(x[study], values[study], ".", color="0.65", markersize=4, label="sample")
-        ax.plot(x[control], values[control], "o", color="C0", markersize=4, label="QC")
-        ax.set_title(f"{title} {_percent(rsd)}", loc="left", fontsize="medium", parse_math=False)
+        for kind, rows in sample_types(result, sequence).items():
+            shown = rows & measured
+            ax.plot(x[shown], values[shown], linestyle="", label=kind, **STYLES[kind])
+        ax.set_title(f"{title} {percent(rsd)}", loc="left", fontsize="medium", parse_math=False)
         ax.set_ylabel("value")
-    for number, label in enumerate(sequence.labels.tolist()):
-        (rows,) = np.nonzero(sequence.row_batch == number)
-        rows = rows[np.argsort(x[rows])]
-        before.plot(x[rows], trend[rows], color="C3", label=None if number else "trend")
-        if 1 < sequence.batches <= MOST_BATCH_LABELS:
-            for ax in axes:
-                ax.axvline(x[rows[0]], color="0.85", linewidth=1, zorder=0)
-            at_top: Any = {
-                "transform": after.get_xaxis_transform(),
-                "va": "top",
-                "size": "small",
-                "color": "0.4",
-            }
-            after.text(x[rows[0]], 0.98, f" {label}", parse_math=False, **at_top)
+    for number in range(sequence.batches):
+        rows = sequence.batch == number
+        before.plot(x[rows], trend[rows], color="C1", label=None if number else "trend")
+    draw_batch_starts(sequence, x, before, named=False)
+    draw_batch_starts(sequence, x, after, named=True)
     before.set_ymargin(0.2)  # room for the legend
-    before.legend(loc="upper right", ncols=3, fontsize="small", frameon=False, borderaxespad=0)
-    after.set_xlabel(x_label)
-    if x.dtype.kind == "M":
-        dates = ConciseDateFormatter(after.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
-        after.xaxis.set_major_formatter(dates)
+    before.legend(loc="upper right", ncols=5, fontsize="small", frameon=False, borderaxespad=0)
     return before, after
 
 
@@ -104,7 +99,7 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     Axes
     """
     require(result, "result", "correct_drift", DriftCorrection)
-    rsds = np.stack([numbers(rsd, "result").reshape(-1) for rsd in result.report[:2]])
+    rsds = np.stack([on_host(rsd).reshape(-1) for rsd in result.report[:2]])
     # One batch without QC injections leaves every feature unaligned.
     rsds = rsds if np.isfinite(rsds[1]).any() else rsds[:1]
     rsds = rsds[:, np.isfinite(rsds).all(axis=0)]
@@ -118,7 +113,7 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     for values, rsd, name, color in zip(
         shown, rsds, ("before", "after, cross-validated"), ("0.45", "C0"), strict=False
     ):
-        ax.hist(values, bins, color=color, alpha=0.55, label=f"{name}: median {_percent(np.median(rsd))}")
+        ax.hist(values, bins, color=color, alpha=0.55, label=f"{name}: median {percent(np.median(rsd))}")
     ax.set(xscale="log", xlabel="QC RSD", ylabel="features")
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_major_formatter("{x:g}%")
@@ -128,22 +123,59 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _percent(value: float) -> str:
-    return f"{value:.1f}%" if np.isfinite(value) else "unknown"
+def checked_run(
+    result: DriftCorrection, y: Any, order: Any, qc: Any, batch: Any, study: Any, axis: int | str
+) -> tuple[Matrix, Sequence]:
+    require(result, "result", "correct_drift", DriftCorrection)
+    matrix = Matrix(y, axis, "injections × features", order)
+    matrix.labels.samples(result.corrected, "result", or_like_y=True)  # refuses other labels
+    return matrix, Sequence(matrix, qc, batch, study)
 
 
-def _column(table: Any, column: int, like: Matrix) -> Array:
-    matrix = Matrix(table, like.axis, "injections × features")
-    if matrix.given.shape != like.given.shape:
-        shapes = f"{tuple(matrix.given.shape)} and y {tuple(like.given.shape)}"
+def like_y(table: Any, y: Matrix) -> Matrix:
+    """A table of the result, which must have the shape of `y`."""
+    matrix = Matrix(table, y.axis, "injections × features")
+    if matrix.given.shape != y.given.shape:
+        shapes = f"{tuple(matrix.given.shape)} and y {tuple(y.given.shape)}"
         raise ValueError(f"result is not the correction of this y: it has shape {shapes}")
-    return numbers(matrix.view[:, column], "result")
+    return matrix
 
 
-def _positions(sequence: Sequence) -> tuple[Array, str]:
-    """Run order as given or, if the batches overlap in it, the count of injections through them all."""
-    order, time, batch = sequence.order, sequence.row_time, sequence.row_batch
-    in_time = batch[np.lexsort((batch, time))]
-    if np.count_nonzero(np.diff(in_time)) == sequence.batches - 1 and order.dtype.kind != "m":
-        return np.asarray(order), "run order"
-    return np.argsort(sequence.ranked) + 1, "injection, batch by batch"
+def sample_types(result: DriftCorrection, sequence: Sequence) -> dict[str, Array]:
+    """Flags over the sorted injections, for each key of `STYLES` that occurs."""
+    failed = on_host(result.failed)[sequence.rows] > 0
+    types = {
+        "sample": sequence.is_study,
+        "QC": sequence.is_qc & ~failed,
+        "other": ~sequence.is_study & ~sequence.is_qc,
+        "failed QC": failed,
+    }
+    return {kind: rows for kind, rows in types.items() if rows.any()}
+
+
+def draw_run_axis(sequence: Sequence, ax: Axes) -> Array:
+    """Label the x axis, and return where the sorted injections lie on it.
+
+    That is the run order as given or, if the batches overlap in it, the count through them all.
+    """
+    in_time = sequence.batch[np.lexsort((sequence.batch, sequence.time))]
+    if np.count_nonzero(np.diff(in_time)) >= sequence.batches or sequence.order.dtype.kind == "m":
+        ax.set_xlabel("injection, batch by batch")
+        return np.arange(1, len(in_time) + 1)
+    x = np.asarray(sequence.order)
+    ax.set_xlabel("run order")
+    if x.dtype.kind == "M":
+        ax.xaxis.update_units(x)  # type: ignore[no-untyped-call]
+        dates = ConciseDateFormatter(ax.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_formatter(dates)
+    return x
+
+
+def draw_batch_starts(sequence: Sequence, x: Array, ax: Axes, *, named: bool) -> None:
+    if not 1 < sequence.batches <= MOST_BATCH_LABELS:
+        return
+    at_top: Any = {"transform": ax.get_xaxis_transform(), "va": "top", "size": "small", "color": "0.4"}
+    for label, start in zip(sequence.labels, x[sequence.starts_of(sequence.batch)[:-1]], strict=True):
+        ax.axvline(start, color="0.85", linewidth=1, zorder=0)
+        if named:
+            ax.text(start, 0.98, f" {label}", parse_math=False, **at_top)
