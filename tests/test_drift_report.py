@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from conftest import library
 from drift_tables import plain_run, simulate
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -110,3 +111,20 @@ def test_one_feature_has_a_summary_and_a_filter(wrap):
     assert result.keep()
     assert "keep() passes 1 of 1" in str(result)
     assert result.failed.shape == (67,)
+
+
+def test_cupy_results_filter_and_print_from_another_gpu():
+    cuda = library("cupy").namespace.cuda
+    if cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    y, order, qc = plain_run(67, 20)
+    y[30] *= 0.1
+    expected = gs.correct_drift(y, order, qc)
+    with cuda.Device(1):
+        there = library("cupy").asarray(y)
+    with cuda.Device(0):
+        result = gs.correct_drift(there, order, qc)
+        kept = result.keep(rsd=5)
+        assert str(result) == str(expected)
+    assert kept.device.id == result.failed.device.id == 1
+    assert_array_equal(to_host(kept), expected.keep(rsd=5))
