@@ -9,20 +9,27 @@ from .._backend.place import Place
 from .sequence import Knots
 
 # Rows of a tile. Longer ones multiply more zeros, and shorter ones take more calls.
-HOST_TILE, DEVICE_TILE = 16, 128
+SHORT_TILE, LONG_TILE = 16, 128
 
 
 class Banded:
     """A stack of m matrices whose row i is zero outside the ascending columns `low[i]` to `high[i]`.
 
     `entries` takes (r,) rows and (c,) columns, and which of the pairs are in range. It gives (m, r, c).
+    With `few_columns` to multiply, as on a device, the number of calls matters more than the zeros.
     """
 
     def __init__(
-        self, low: Array, high: Array, entries: Callable[[Array, Array, Array], Array], place: Place
+        self,
+        low: Array,
+        high: Array,
+        entries: Callable[[Array, Array, Array], Array],
+        place: Place,
+        *,
+        few_columns: bool = False,
     ) -> None:
         self._rows, self._tiles = len(low), []
-        step, start = HOST_TILE if place.on_host else DEVICE_TILE, 0
+        step, start = SHORT_TILE if place.on_host and not few_columns else LONG_TILE, 0
         # Tiles that end where the columns start afresh hold the fewest zeros.
         breaks = np.concat([[0], np.flatnonzero(low[1:] >= high[:-1]) + 1, [len(low)]])
         while start < len(low):
@@ -52,10 +59,10 @@ def plain_sum(rows: Array, columns: Array, inside: Array) -> Array:
 class Groups:
     """Moves between (r, k) arrays and (groups, k) arrays, given each row's `group` in ascending order."""
 
-    def __init__(self, group: Array, groups: int, place: Place) -> None:
+    def __init__(self, group: Array, groups: int, place: Place, *, few_columns: bool = False) -> None:
         starts = np.searchsorted(group, np.arange(groups + 1))
         self._xp = place.xp
-        self._members = Banded(starts[:-1], starts[1:], plain_sum, place)
+        self._members = Banded(starts[:-1], starts[1:], plain_sum, place, few_columns=few_columns)
         self._group = place.put(group)
 
     def total(self, values: Array) -> Array:

@@ -18,10 +18,11 @@ from .._inputs.arrays import as_floats
 from .banded import Interpolation
 from .protect import ProtectedEffects
 from .readings import TINY, Readings, Trends
+from .segments import Segments
 from .steps import StepLocator
 from .sums import column_dots, column_sums, flagged_columns
 from .table import Block, Table
-from .witnesses import OUTLIER, Segments, Witnesses
+from .witnesses import OUTLIER, Departures, Steps, Witnesses
 
 # Takes readings, and the most weight that each value may have.
 Smoother = Callable[[Readings, Array], Trends]
@@ -39,6 +40,14 @@ class Fit(NamedTuple):
     judged: Array  # (q, k): which of those errors stand for the samples'
 
 
+class Stairs(NamedTuple):
+    """What the `steps` add to each QC, in the features that have any."""
+
+    steps: Steps
+    shared: Array
+    unshared: Array
+
+
 class Evidence(NamedTuple):
     """What a curve is fitted from."""
 
@@ -47,8 +56,7 @@ class Evidence(NamedTuple):
     prior: Array  # (q, k): the most weight that each anchor's value may have
     sample_logs: Array  # (n, k): those of the `Block`, less any protected effects
     witnesses: Witnesses | None = None
-    stairs: Array | None = None  # (q, k): the sum of the shared steps so far, less its mean in the batch
-    stepped: Array | None = None  # (q, k): how surely there is a step just before each QC
+    stairs: Stairs | None = None
 
 
 class DriftModel:
@@ -104,15 +112,17 @@ class DriftModel:
         batches = readings.batches
         if (steps := witnesses.steps(batches.spread(readings.count >= self._fewest_for_curve))) is None:
             return evidence
-        mass = batches.total(evidence.prior) + TINY
+        weights = evidence.prior[:, steps.features]
+        mass = batches.total(weights) + TINY
 
         def staircase(sure: Array) -> Array:
-            stairs = xp.cumulative_sum(sure * readings.jumps, axis=0)
-            return stairs - batches.spread(batches.total(stairs * evidence.prior) / mass)
+            """The sum of the steps so far, less its mean in the batch."""
+            stairs = xp.cumulative_sum(sure * readings.jumps[:, steps.features], axis=0)
+            return stairs - batches.spread(batches.total(stairs * weights) / mass)
 
-        stairs = staircase(steps.shared)
-        smooth = readings.less(stairs + staircase(steps.unshared))
-        return evidence._replace(smooth=smooth, stairs=stairs, stepped=steps.shared)
+        stairs = Stairs(steps, staircase(steps.shared), staircase(steps.unshared))
+        smooth = readings.less(stairs.shared + stairs.unshared, steps.features)
+        return evidence._replace(smooth=smooth, stairs=stairs)
 
     def _curve(self, readings: Readings, trends: Trends) -> Array:
         """The (knots, k) trend: a level where a batch has few values, and the reference where it has none."""
@@ -129,55 +139,58 @@ class DriftModel:
         if evidence.witnesses is None:
             return trends, curve, None
         if evidence.stairs is not None:
-            curve += evidence.stairs
+            curve[:, evidence.stairs.steps.features] += evidence.stairs.shared
         unshared = evidence.witnesses.unshared_offsets(curve)
-        reference = trends.reference - column_dots(readings.count, unshared) / (
-            column_sums(readings.count) + TINY
-        )
-        trends = trends._replace(reference=reference)
-        xp = self.table.place.xp
-        curve = xp.where(
-            readings.batches.spread(readings.count > 0), curve - readings.batches.spread(unshared), reference
-        )
-        return trends, curve, unshared
+        curve -= readings.batches.spread(unshared)
+        shift = column_dots(readings.count, unshared) / (column_sums(readings.count) + TINY)
+        return trends._replace(reference=trends.reference - shift), curve, unshared
 
     def __call__(self, block: Block) -> Fit:
         xp = self.table.place.xp
         evidence = self.evidence(block)
         readings = evidence.readings
-        batches = readings.batches
         trends, curve, unshared = self.smoothed(evidence)
         curved = readings.count >= self._fewest_for_curve
-        aligned = readings.count > 0
-
-        # Samples lie between QCs, so a curve is judged by the QCs that do.
-        on_curve = batches.spread(curved)
-        errors = xp.where(on_curve, trends.curve_residuals, trends.level_residuals)
-        judged = readings.inner | (~on_curve & readings.accompanied)
-
+        on_curve = readings.batches.spread(curved)
+        fit = Fit(
+            readings,
+            drift=curve - trends.reference,  # at the knots, until it is interpolated
+            reference=readings.centre + trends.reference,
+            curved=curved,
+            aligned=readings.count > 0,
+            errors=xp.where(on_curve, trends.curve_residuals, trends.level_residuals),
+            # Samples lie between QCs, so a curve is judged by the QCs that do.
+            judged=readings.inner | (~on_curve & readings.accompanied),
+        )
         if evidence.witnesses is None:
-            drift = self._interpolate(curve - trends.reference)
+            fit = fit._replace(drift=self._interpolate(fit.drift))
         else:
-            departures = evidence.witnesses.departures(curve)
-            confirmed = evidence.witnesses.confirmed(departures) * as_floats(on_curve)
-            curve = readings.held_at_ends(curve + confirmed * departures.qc)
-            curve = xp.where(batches.spread(aligned), curve, trends.reference) - trends.reference
-            drift = self._interpolate(curve)
-            steep = confirmed if evidence.stepped is None else xp.maximum(confirmed, evidence.stepped)
-            self._place_steps(drift, curve, steep, evidence, block.ones)
-            # An outermost QC counts too if the trend misses it, as it may miss the samples there too.
-            miss = (1.0 - confirmed) * departures.qc
-            missed = ~judged & (xp.abs(miss) > OUTLIER * readings.noise)
-            errors += batches.spread(unshared)
-            if evidence.stairs is not None:
-                errors += readings.logs - evidence.smooth.logs - evidence.stairs  # steps of the QCs alone
-            errors = xp.where(missed, miss, errors)
-            judged |= missed
-
-        centre = readings.centre
+            fit = fit._replace(errors=fit.errors + readings.batches.spread(unshared))
+            fit = self._follow_confirmed(fit, evidence.witnesses.departures(curve), evidence, block.ones)
         if self.effects is not None and self.table.sequence.has_qcs:
-            centre, aligned = self._level_by_samples(drift, aligned, evidence, block.ones)
-        return Fit(readings, drift, centre + trends.reference, curved, aligned, errors, judged)
+            fit = self._level_by_samples(fit, evidence, block.ones)
+        return fit
+
+    def _follow_confirmed(self, fit: Fit, departures: Departures, evidence: Evidence, ones: Array) -> Fit:
+        """Step 4, which takes a `fit` with its drift at the QCs to one with its drift at every injection."""
+        assert evidence.witnesses is not None
+        xp = self.table.place.xp
+        readings = fit.readings
+        confirmed = evidence.witnesses.confirmed(departures) * readings.batches.spread(as_floats(fit.curved))
+        curve = readings.held_at_ends(fit.drift + confirmed * departures.qc)
+        # An outermost QC counts too if the trend misses it, as it may miss the samples there too.
+        miss = (1.0 - confirmed) * departures.qc
+        missed = ~fit.judged & (xp.abs(miss) > OUTLIER * readings.noise)
+
+        if evidence.stairs is not None:
+            some = evidence.stairs.steps.features
+            confirmed[:, some] = xp.maximum(confirmed[:, some], evidence.stairs.steps.shared)
+            fit.errors[:, some] += evidence.stairs.unshared
+        drift = self._interpolate(curve)
+        self._place_steps(drift, curve, confirmed, evidence, ones)
+        return fit._replace(
+            drift=drift, errors=xp.where(missed, miss, fit.errors), judged=fit.judged | missed
+        )
 
     def _place_steps(
         self, drift: Array, curve: Array, confirmed: Array, evidence: Evidence, ones: Array
@@ -196,21 +209,18 @@ class DriftModel:
             curve[:, some], confirmed[:, some], residuals, ones, variance
         )
 
-    def _level_by_samples(
-        self, drift: Array, aligned: Array, evidence: Evidence, ones: Array
-    ) -> tuple[Array, Array]:
-        """Add to `drift` the levels that bring the samples of batches that are not `aligned` to the others'.
-
-        Return the (k,) centre of the logs, and which batches are aligned now.
-        """
+    def _level_by_samples(self, fit: Fit, evidence: Evidence, ones: Array) -> Fit:
+        """Bring the samples of the batches that no QC aligns to the level of the others."""
         xp = self.table.place.xp
         batches = self.table.batches
         count = batches.total(ones)
-        means = batches.total((evidence.sample_logs - drift) * ones) / (count + TINY)
+        means = batches.total((evidence.sample_logs - fit.drift) * ones) / (count + TINY)
         # A feature without any QC value has its batches brought to the mean of them all.
-        weights = count * as_floats(aligned | ~xp.any(aligned, axis=0))
+        weights = count * as_floats(fit.aligned | ~xp.any(fit.aligned, axis=0))
         usual = column_dots(weights, means) / column_sums(weights)
-        levelled = ~aligned & (count > 0) & xp.isfinite(usual)
-        drift += batches.spread(xp.where(levelled, means - usual, 0.0))
-        centre = evidence.readings.centre
-        return xp.where(xp.isnan(centre), usual, centre), aligned | levelled
+        levelled = ~fit.aligned & (count > 0) & xp.isfinite(usual)
+        return fit._replace(
+            drift=fit.drift + batches.spread(xp.where(levelled, means - usual, 0.0)),
+            reference=xp.where(xp.isnan(fit.reference), usual, fit.reference),
+            aligned=fit.aligned | levelled,
+        )

@@ -10,9 +10,10 @@ from .._scale.excerpt import evenly_spaced
 from .blend import Blend, Candidates
 from .fit import DriftModel
 from .readings import LEAST_NOISE, TINY
+from .segments import LONGEST_RUN
 from .sums import mean_and_deviation
 from .table import Table
-from .witnesses import LONGEST_RUN, OUTLIER
+from .witnesses import OUTLIER
 
 # More features than this add time, but no knowledge.
 PANEL = 512

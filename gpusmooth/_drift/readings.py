@@ -4,7 +4,7 @@ from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
-from .._backend.arrays import Array, namespace
+from .._backend.arrays import Array, Index, namespace
 from .._inputs.arrays import as_floats
 from .banded import Groups
 from .sums import column_counts, column_sums, shifted, zeroed
@@ -64,10 +64,11 @@ class Readings:
         """The (k,) deviation of a value, from the `jumps`, to which drift adds little."""
         return robust_scale(namespace(self.logs).abs(self.jumps), column_counts(self.paired)) * 0.5**0.5
 
-    def less(self, part: Array) -> "Readings":
-        """These readings with a `part` of their logs taken off."""
+    def less(self, part: Array, features: Index) -> "Readings":
+        """These readings with a `part` taken off the logs of some `features`."""
         rest = copy(self)
-        rest.logs = self.logs - part * self.ones
+        rest.logs = 1.0 * self.logs
+        rest.logs[:, features] -= part * self.ones[:, features]
         return rest
 
     def held_at_ends(self, trend: Array) -> Array:

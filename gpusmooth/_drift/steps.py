@@ -18,9 +18,9 @@ class StepLocator:
         # A gap holds the injections after one QC, up to and including the next.
         gap = np.cumsum(sequence.is_qc) - sequence.is_qc + sequence.batch
         numbers = np.arange(len(gap))
-        self._gaps = Groups(gap, gap[-1] + 1, place)
+        self._gaps = Groups(gap, gap[-1] + 1, place, few_columns=True)
         first = np.searchsorted(gap, gap)
-        self._running = Banded(first, numbers + 1, plain_sum, place)
+        self._running = Banded(first, numbers + 1, plain_sum, place, few_columns=True)
         self._inside = place.put(1.0 * (knots.share > 0)[:, None])
         self._share = place.put(knots.share[:, None])
         self._odds = place.put(1.0 / np.bincount(gap)[gap][:, None])

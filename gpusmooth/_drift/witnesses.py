@@ -6,18 +6,12 @@ too. If the QCs are at fault, it stays. The samples never set the trend themselv
 
 from typing import NamedTuple
 
-import numpy as np
-
 from .._backend.arrays import ALL, Array, Index, namespace
-from .._backend.place import Place
 from .._inputs.arrays import as_floats
-from .banded import Banded, Groups, plain_sum
 from .readings import TINY, Readings
-from .sequence import Sequence, short_runs
+from .segments import Segments
 from .sums import column_dots, column_sums, flagged_columns, shifted
 
-# A QC's witnesses are up to this many consecutive study samples on each side.
-LONGEST_SEGMENT = 8
 # The share of the samples' variance that no averaging removes, since neighbours may be alike in biology.
 CORRELATION = 0.1
 # The share of the variance between the batches' samples that may be biology too.
@@ -28,8 +22,8 @@ LEAST_DEVIATION = 0.01
 FREEDOM = 7
 # The odds beyond which the samples overrule the QCs, and beyond which they confirm an outlying one.
 OVERRULING_ODDS, CONFIRMING_ODDS = 100.0, 5.0
-# Within this many QCs of a sudden jump, these odds are enough to overrule.
-LONGEST_RUN, OVERRULING_NEAR_JUMP = 4, 5.0
+# Within a few QCs of a sudden jump, these odds are enough to overrule.
+OVERRULING_NEAR_JUMP = 5.0
 # The odds that drift shows on just one side of a QC, as at a step, against on both.
 ONE_SIDE_ODDS = 0.1
 # What an overruled QC keeps of its weight. Much less would be lost in the rounding of its batch's sums.
@@ -38,57 +32,16 @@ LEAST_WEIGHT = 1e-5
 OUTLIER = 3.0
 # A jump from one QC to the next that is this many times the usual one may be a step.
 STEP = 3.0
+# The log odds between which the samples' word on a step goes from not counting to counting in full.
+STEP_EVIDENCE = (0.5, 2.0)
 # The shares of a QC's true departure that may show in the mean of the samples beside it.
 SHARES_BESIDE = (0.4, 0.8)
 
 
-class Segments:
-    """The study samples in s short runs that no QC interrupts. A last, empty one stands for "none"."""
-
-    def __init__(self, sequence: Sequence, place: Place) -> None:
-        study = np.flatnonzero(sequence.is_study)
-        segment = short_runs(np.cumsum(sequence.is_qc) + sequence.batch, sequence.is_study, LONGEST_SEGMENT)
-        none = segment[-1] + 1
-        self.members = Groups(segment, none + 1, place)
-        batch = np.full(none + 1, sequence.batches - 1)
-        batch[segment[study]] = sequence.batch[study]
-        self.batches = Groups(batch, sequence.batches, place)
-
-        # For each QC, the nearest segment before it in its batch, and the nearest after.
-        padded = np.r_[segment[study], none]
-        following = np.searchsorted(study, sequence.anchors)
-        self.beside = [
-            place.put(np.where(batch[padded[at]] == sequence.anchor_batch, padded[at], none))
-            for at in (following - 1, following)
-        ]
-
-        # Sums over the QCs of a batch: those before each, and the jumps around it.
-        numbers = np.arange(len(sequence.anchors))
-        first = sequence.anchor_starts[sequence.anchor_batch]
-        stop = sequence.anchor_starts[sequence.anchor_batch + 1]
-        self.earlier = Banded(first, numbers, plain_sum, place)
-        low = np.maximum(numbers - LONGEST_RUN + 1, first)
-        self.nearby = Banded(low, np.minimum(numbers + LONGEST_RUN + 1, stop), plain_sum, place)
-
-        knots = sequence.knots(sequence.is_qc)
-        before = np.zeros(none + 1, np.int64)
-        before[segment[study]] = knots.before[study]
-        sizes = np.maximum(np.bincount(segment[study], minlength=none + 1), 1)
-        share = np.bincount(segment[study], knots.share[study], none + 1) / sizes
-        covered = np.diff(sequence.anchor_starts)[batch] > 0
-        self._ends = [place.put(before), place.put(np.minimum(before + 1, len(knots.batch) - 1))]
-        self._shares = [place.put((part * covered)[:, None]) for part in (1 - share, share)]
-
-    def mean_of(self, curve: Array) -> Array:
-        """The (s, k) means of a trend that joins (q, k) values at the QCs."""
-        xp = namespace(curve)
-        first, second = (xp.take(curve, ends, axis=0) for ends in self._ends)
-        return first * self._shares[0] + second * self._shares[1]
-
-
 class Steps(NamedTuple):
-    """(q, k), from 0 to 1: how surely the jump into each QC is a lasting step."""
+    """How surely the jump into each QC is a lasting step, from 0 to 1, in some `features`."""
 
+    features: Index
     shared: Array  # in the samples too
     unshared: Array  # in the QCs alone
 
@@ -123,9 +76,8 @@ class Witnesses:
         # How far each QC lies above the samples around it, and the precision of that.
         before, after = self._precisions
         precision = before + after
-        self._contrast = readings.logs - (before * self._means[0] + after * self._means[1]) / (
-            precision + TINY
-        )
+        around = (before * self._means[0] + after * self._means[1]) / (precision + TINY)
+        self._contrast = readings.logs - around
         self._qc_precision = precision * readings.ones
         # Above 1 for a sudden jump.
         self._jump_size = xp.abs(readings.jumps) * (1.0 / (STEP * 2**0.5 * readings.noise + LEAST_DEVIATION))
@@ -213,14 +165,14 @@ class Witnesses:
         evidence = xp.log(_odds(jump, after - before - 0.5 * (earlier + later), precision))
 
         # A step in the QCs alone, as from a new vial, parts them from the samples for the rest of the batch.
-        unshared = _ramp(-evidence, 0.5, 2.0) * _ramp(self._change_of_contrast(some) / jump, 0.6, 0.8)
+        unshared = _ramp(-evidence, *STEP_EVIDENCE) * _ramp(self._change_of_contrast(some) / jump, 0.6, 0.8)
         # Beside other jumps it may be one end of a run of bad QCs, and is left to `qc_weights`.
         sudden = _ramp(self._jump_size[:, some], 0.75, 1.0)
         unshared *= 1.0 - xp.minimum(readings.batches.spread(readings.batches.total(sudden)) - sudden, 1.0)
-        steps = Steps(xp.zeros_like(readings.jumps), xp.zeros_like(readings.jumps))
-        for output, sure in zip(steps, (_ramp(evidence, 0.5, 2.0), unshared), strict=True):
-            output[:, some] = xp.where(candidates[:, some], lasting * sure, 0.0)
-        return steps
+        shared = _ramp(evidence, *STEP_EVIDENCE)
+        return Steps(
+            some, *(xp.where(candidates[:, some], lasting * sure, 0.0) for sure in (shared, unshared))
+        )
 
     def _change_of_contrast(self, features: Index) -> Array:
         """The mean `_contrast` from each QC to the end of its batch, less that of the QCs before."""
@@ -287,9 +239,8 @@ class Witnesses:
         xp = self._xp
         seen = as_floats(self._qc_precision > 0.0)
         lacking = (self._contrast - column_dots(seen, self._contrast) / (column_sums(seen) + TINY)) * seen
-        outlying = xp.sign(lacking) * as_floats(
-            xp.abs(lacking) > OUTLIER * self._readings.noise + LEAST_DEVIATION
-        )
+        limit = OUTLIER * self._readings.noise + LEAST_DEVIATION
+        outlying = xp.sign(lacking) * as_floats(xp.abs(lacking) > limit)
         return [xp.sum(each, axis=1) for each in (self._readings.logs * seen, lacking, outlying)]
 
     def slope_sums(self, departures: Departures) -> list[Array]:
