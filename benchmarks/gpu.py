@@ -109,7 +109,7 @@ def other_jobs():
     yield "fit_loess and interval, the same table", lambda: gs.fit_loess(x, y).interval()
     order, intensities = np.arange(1000), cp.exp(table(1000, 20_000, 0.05)[1])
     sequence = order, order % 100 % 9 == 0, order // 100
-    yield "correct_drift, 1,000 × 20,000", partial(gs.correct_drift, intensities, *sequence)
+    yield "correct_drift, 1,000 × 20,000", partial(gs.correct_drift, intensities, *sequence, log_base=None)
     expression = table(20_000, 100)[1] + cp.linspace(2, 14, 20_000)[:, None]
     yield "normalize_cyclic, 20,000 × 100", partial(gs.normalize_cyclic, expression)
     x, y = table(20_000, 500)

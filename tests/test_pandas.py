@@ -252,7 +252,7 @@ def test_batch_corrections_keep_their_labels(dtype):
     )
     alone = gs.correct_drift(frame["b"], "order", "qc", "plate")
     assert (alone.corrected.name, alone.status.index.name, np.ndim(alone.report.d_ratio)) == ("b", "batch", 0)
-    expected = pd.DataFrame(gs.normalize_cyclic(np.log(y)), index, frame.columns, dtype)
+    expected = pd.DataFrame(gs.normalize_cyclic(np.log(y), axis=0), index, frame.columns, dtype)
     assert_frame_equal(gs.normalize_cyclic(np.log(frame).T, axis="columns").T, expected)
 
 
