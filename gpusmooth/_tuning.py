@@ -127,3 +127,18 @@ GRID_SHORT_AXIS_CELLS = 128  # up to here, one dense matrix serves the whole axi
 GRID_SHORT_AXIS_PRODUCTS = 2**21  # in grids that need no more multiplications than this
 GRID_WIDE_RADIUS_CELLS = 1024  # from here on, the kernel is multiplied as polynomials
 GPU_GRID_PIECE_CELLS = 64
+
+# Drift correction and cyclic loess
+
+DRIFT_CELL_NS = 25.0
+DRIFT_ANCHOR_NS = 130.0  # the extra for a cell that trends are fitted to
+DENOISE_CELL_NS = 60.0  # the extra with `denoise`
+DRIFT_BLOCK_CELLS = 2**18  # stay in cache,
+DRIFT_BLOCK_ANCHOR_CELLS = 2**17  # of which trends are fitted to at most this many
+DRIFT_BLOCK_COLUMNS = 32  # with fewer, a block spends its time on calls
+DRIFT_TILE_ROWS = 16  # of a banded matrix; longer tiles multiply more zeros, and shorter ones take more calls
+DRIFT_LONG_TILE_ROWS = 128  # where the calls matter more
+GPU_DRIFT_SETUP_SECONDS = 0.1  # starting the kernels, however small the table
+CYCLIC_CELL_NS = 12.0  # for each pass of a curve
+CYCLIC_BLOCK_CELLS = 2**17  # stay in cache
+GPU_CYCLIC_STEP_SECONDS = 0.02  # starting the kernels for one set of curves

@@ -10,12 +10,10 @@ LAYERS = [
     "_tuning",
     "_backend",
     "_data _local",
-    "_engines",
+    "_engines _scale",
     "_execute",
-    "_inference _grid",
+    "_inference _grid _cyclic _drift",
     "_api",
-    "_cyclic _drift",
-    "_correct_drift _normalize_cyclic",
     "plot sklearn __init__",
 ]
 

@@ -25,8 +25,9 @@ from .._backend.arrays import (
 from .._backend.median import median
 from .._data.arrays import as_floats
 from .._local.kernels import KERNELS, ROUNDING, Windows, kernel_weights, windows_of
-from .._local.method import Method
-from .._local.robust import ARITHMETIC_SHARE, bisquare_weights, near_range
+from .._local.method import Method, neighbors_in_span
+from .._local.pipeline import robustness_weights
+from .._local.robust import ARITHMETIC_SHARE, near_range
 
 LINE = Method(KERNELS["tricube"], degree=1, predictors=1)
 # Knots at span 1, and at most. A table with no more rows than that has a knot at every row.
@@ -70,13 +71,23 @@ class Lowess:
         kernel = cells.kernel(prior, self._bandwidths(cells, prior))
         rounding = ARITHMETIC_SHARE + self.blur
         total = xp.sum(prior, axis=1, keepdims=True)
-        values = cells.local_lines(kernel, prior, y, total, 0.0)
-        for _ in range(self.iterations):
-            size = xp.abs(y - cells.between(values))
-            mean = xp.vecdot(size, prior)[:, None] / total
-            weights = bisquare_weights(size, self._median(size, prior, total, present), mean, rounding)
-            weights *= prior
-            values = cells.local_lines(kernel, weights, y, total, values)
+        values: Array | float = 0.0
+
+        def refit(robust: Array | None) -> Array:
+            """The curves at the knots. A window that has lost all its weight keeps its last fit."""
+            nonlocal values
+            if robust is not None:
+                robust *= prior
+            values = cells.local_lines(kernel, prior if robust is None else robust, y, total, values)
+            return values
+
+        def residual_sizes(robust: Array | None) -> Array:
+            return xp.abs(y - cells.between(refit(robust)))
+
+        def median_and_mean(size: Array) -> tuple[Array, Array]:
+            return self._median(size, prior, total, present), xp.vecdot(size, prior)[:, None] / total
+
+        values = refit(robustness_weights(residual_sizes, median_and_mean, rounding, self.iterations))
         values = near_range(values, y, prior > 0, axis=1)
         ranks = xp.broadcast_to(positions(x.shape[1], x), order.shape)
         return _along(cells.between(values), unsort(ranks, order))
@@ -105,7 +116,7 @@ class Lowess:
         rows, running = x.shape[1], _running(prior)
         total = running[:, -1:]
         if self.weights is None:
-            share = xp.minimum(xp.maximum(xp.floor(self.span * total + 1e-5), LINE.fewest_neighbors), total)
+            share = xp.minimum(xp.maximum(neighbors_in_span(self.span, total), LINE.fewest_neighbors), total)
         else:
             share = self.span * total
         # A window that starts at a row ends at `last`, and suits the knots up to its midpoint.
@@ -154,7 +165,8 @@ class _Cells:
             return running[:, 1:] - running[:, :-1]
         # NumPy's running sums are slow and hold the GIL. This is neither, but needs empty cells cleared.
         starts = self._edges[:, :-1] + values.shape[1] * np.arange(len(values))[:, None]
-        return np.add.reduceat(values.ravel(), starts.ravel()).reshape(starts.shape) * self._filled
+        sums: Array = np.add.reduceat(values.ravel(), starts.ravel()).reshape(starts.shape)
+        return sums * self._filled
 
     def kernel(self, prior: Array, bandwidths: Array) -> _Kernel:
         """Weights are taken at the cells' centres of mass."""
@@ -169,7 +181,9 @@ class _Cells:
         weights = kernel_weights(LINE.kernel, distance, Windows(*(part[:, None, :] for part in windows)))
         return _Kernel(weights, xp.square(LEAST_SPREAD * bandwidths))
 
-    def local_lines(self, kernel: _Kernel, weights: Array, y: Array, total: Array, otherwise: Array) -> Array:
+    def local_lines(
+        self, kernel: _Kernel, weights: Array, y: Array, total: Array, otherwise: Array | float
+    ) -> Array:
         """The fits at the knots, and `otherwise` where a window has no weight."""
         xp = namespace(y)
         with_x = weights * self.x

@@ -1,27 +1,34 @@
-"""Matrices over the QCs that never reach across batches, kept as small dense tiles."""
+"""Banded matrices over the injections, kept as small dense tiles, and the sums and lines that they give."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, empty, matmul_into
+from .. import _tuning as tuning
+from .._backend.arrays import ALL, Array, HostArray, empty, matmul_into
 from .._backend.context import Context
-
-# Rows of a tile. Longer ones multiply more zeros, and shorter ones take more calls.
-HOST_TILE, DEVICE_TILE = 16, 128
+from .sequence import Knots
 
 
 class Banded:
     """A stack of m matrices whose row i is zero outside the ascending columns `low[i]` to `high[i]`.
 
     `entries` takes (r,) rows and (c,) columns, and which of the pairs are in range. It gives (m, r, c).
+    With `few_columns` to multiply, as on a device, the number of calls matters more than the zeros.
     """
 
     def __init__(
-        self, low: Array, high: Array, entries: Callable[[Array, Array, Array], Array], context: Context
+        self,
+        low: HostArray,
+        high: HostArray,
+        entries: Callable[[HostArray, HostArray, HostArray], HostArray],
+        context: Context,
+        *,
+        few_columns: bool = False,
     ) -> None:
         self._rows, self._tiles = len(low), []
-        step, start = HOST_TILE if context.on_host else DEVICE_TILE, 0
+        step = tuning.DRIFT_TILE_ROWS if context.on_host and not few_columns else tuning.DRIFT_LONG_TILE_ROWS
+        start = 0
         # Tiles that end where the columns start afresh hold the fewest zeros.
         breaks = np.concat([[0], np.flatnonzero(low[1:] >= high[:-1]) + 1, [len(low)]])
         while start < len(low):
@@ -41,3 +48,39 @@ class Banded:
         for rows, band, tile in self._tiles:
             matmul_into(products, (ALL, rows, ALL), tile[:count, ...], values[band, :])
         return products
+
+
+def plain_sum(rows: HostArray, columns: HostArray, inside: HostArray) -> HostArray:
+    """The `entries` of a `Banded` matrix that adds up its band."""
+    return 1.0 * inside[None]
+
+
+class Groups:
+    """Moves between (r, k) arrays and (groups, k) arrays, given each row's `group` in ascending order."""
+
+    def __init__(self, group: HostArray, groups: int, context: Context, *, few_columns: bool = False) -> None:
+        starts = np.searchsorted(group, np.arange(groups + 1))
+        self._xp = context.xp
+        self._members = Banded(starts[:-1], starts[1:], plain_sum, context, few_columns=few_columns)
+        self._group = context.put(group)
+
+    def total(self, values: Array) -> Array:
+        return self._members.times(values)[0, ...]
+
+    def spread(self, values: Array) -> Array:
+        return self._xp.take(values, self._group, axis=0)
+
+
+class Interpolation:
+    """Joins (m, k) finite values at the knots by straight lines. A batch without knots gets zeros."""
+
+    def __init__(self, knots: Knots, context: Context) -> None:
+        def entries(rows: HostArray, columns: HostArray, inside: HostArray) -> HostArray:
+            share = knots.share[rows, None]
+            weights = np.where(columns == knots.before[rows, None], 1 - share, share)
+            return (weights * (inside & knots.covered[rows, None]))[None]
+
+        self._lines = Banded(knots.before, np.minimum(knots.before + 2, len(knots.batch)), entries, context)
+
+    def __call__(self, values: Array) -> Array:
+        return self._lines.times(values)[0, ...]

@@ -19,6 +19,12 @@ def right(x: np.ndarray, y: np.ndarray) -> None:
     assert_type(gs.fit_loess(x, y, iterations=3), gs.LoessFit)
     assert_type(gs.select_span(x, y, criterion="gcv"), gs.SpanSelection)
     plot.spans(x, y, degree=2)
+    result = gs.correct_drift(y, "order", None, x, log_base=2, protect=["a", "b"], kernel="cosine", span=0.5)
+    assert_type(result, gs.DriftCorrection)
+    assert_type(result.report, gs.DriftReport)
+    result.corrected[:, result.keep(rsd=None)].mean()
+    plot.drift_overview(result, y, x, None)
+    gs.normalize_cyclic(y, log_base=None, method="affy", weights=x, axis="gene")
 
 
 def wrong(x: np.ndarray, y: np.ndarray) -> None:
@@ -33,6 +39,11 @@ def wrong(x: np.ndarray, y: np.ndarray) -> None:
     gs.fit_loess(x, y).interval(kind="tolerance")  # type: ignore[arg-type]
     gs.select_span(x, y, degre=2)  # type: ignore[call-arg]
     gs.select_bandwidth(x, y, criterion="aic")  # type: ignore[arg-type]
+    gs.correct_drift(y, x, x, kernel="nonsense")  # type: ignore[arg-type]
+    gs.correct_drift(y, x, x, log_base="linear")  # type: ignore[arg-type]
+    gs.correct_drift(y, x)  # type: ignore[call-arg]
+    gs.correct_drift(y, x, x).keep(rds=20)  # type: ignore[call-arg]
+    gs.normalize_cyclic(y, method="slow")  # type: ignore[arg-type]
     plot.spans(x, y, degre=2)  # type: ignore[call-arg]
     LoessRegressor(kernel="nonsense")  # type: ignore[arg-type]
     KernelRegressor(degree=3)  # type: ignore[arg-type]
