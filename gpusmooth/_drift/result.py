@@ -1,5 +1,6 @@
 """What `correct_drift` returns."""
 
+import warnings
 from enum import IntEnum
 from numbers import Real
 from typing import Any, NamedTuple, Self
@@ -23,6 +24,13 @@ class DriftStatus(IntEnum):
     CURVE = 0  # a trend against run order was removed, and the level aligned
     LEVEL = 1  # too few values for a trend, so only the level was aligned
     UNCORRECTED = 2  # no value to go by, so the values are as they were
+
+
+class Notes(NamedTuple):
+    """What a result has to say about the run."""
+
+    lines: tuple[str, ...]  # the first of its summary
+    caution: str | None  # why `keep` drops features that may be good
 
 
 class _Named:
@@ -106,7 +114,7 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
 
     failed: Any
     _scale: Scale
-    _notes: tuple[str, ...]
+    _notes: Notes
 
     def __new__(
         cls,
@@ -116,7 +124,7 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
         report: DriftReport,
         failed: Any,
         _scale: Scale,
-        _notes: tuple[str, ...],
+        _notes: Notes,
     ) -> Self:
         result = super().__new__(cls, corrected, trend, status, report)
         result.failed = failed
@@ -138,8 +146,16 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
         -------
         array of bool
             One for each feature. A measure that is NaN never passes, unless its limit is None.
+
+        Warns
+        -----
+        UserWarning
+            If a batch has no good QC and was left uncorrected, since every feature in it is then dropped.
         """
-        return _like_measure(self._passes(rsd, d_ratio, detected), self.report.rsd_after)
+        passes = self._passes(rsd, d_ratio, detected)
+        if self._notes.caution and (rsd is not None or d_ratio is not None):
+            warnings.warn(self._notes.caution, stacklevel=2)
+        return _like_measure(passes, self.report.rsd_after)
 
     def _passes(
         self, rsd: float | None = 20, d_ratio: float | None = 50, detected: float | None = 0.7
@@ -158,7 +174,7 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
         return passes
 
     def __repr__(self) -> str:
-        lines = list(self._notes)
+        lines = list(self._notes.lines)
         before, after, d_ratio = (_median(values) for values in self.report)
         if before is not None:
             passes = self._passes()
@@ -172,8 +188,8 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
         return "\n  ".join(lines)
 
 
-def describe(sequence: Sequence, features: int, failed: HostArray, unaligned: HostArray) -> tuple[str, ...]:
-    """The first lines of the summary, from `failed` flags by row and `unaligned` counts by batch."""
+def describe(sequence: Sequence, features: int, failed: HostArray, unaligned: HostArray) -> Notes:
+    """From `failed` flags by row and `unaligned` counts by batch."""
     lines = [
         f"DriftCorrection of {len(failed):,} injections × {features:,} features",
         f"Batches: {sequence.batches:,}; QCs: {sequence.is_qc.sum():,}; "
@@ -189,7 +205,15 @@ def describe(sequence: Sequence, features: int, failed: HostArray, unaligned: Ho
     if len(worst):
         parts = [f"{names[batch]} ({unaligned[batch]:,})" for batch in worst]
         lines.append(f"Left uncorrected, in so many features: {_listed(parts)}")
-    return tuple(lines)
+    good_qcs = np.bincount(sequence.batch, sequence.is_qc & ~failed[sequence.rows])
+    without_qcs = [names[batch] for batch in worst if not good_qcs[batch]]
+    if not without_qcs:
+        return Notes(tuple(lines), None)
+    caution = (
+        f"No good QC in {_listed(without_qcs)}, so keep() drops every feature measured there. "
+        "Pass protect to have the samples set the level, or leave those rows out of study"
+    )
+    return Notes((*lines, caution), caution)
 
 
 def on_host(values: Any) -> HostArray:

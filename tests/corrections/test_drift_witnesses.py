@@ -24,7 +24,11 @@ def test_a_batch_whose_only_qc_failed_is_left_alone_and_named(factor, span):
     assert_array_equal(result.corrected[batch], y[batch])
     assert_array_equal(np.flatnonzero(result.failed), [63])
     assert "uncorrected, in so many features: batch True (200)" in str(result)
-    assert not result.keep().any()
+    with pytest.warns(UserWarning, match="No good QC in batch True"):
+        assert not result.keep().any()
+    assert result.keep(rsd=None, d_ratio=None).all()
+    for remedy in ({"protect": np.zeros(len(y))}, {"study": ~qc & ~batch}):
+        assert gs.correct_drift(y, order, qc, batch, span=span, **remedy).keep(np.inf, np.inf).all()
 
 
 @pytest.mark.parametrize("factor", [1, 0.5])
