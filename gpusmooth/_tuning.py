@@ -133,11 +133,16 @@ GPU_GRID_PIECE_CELLS = 64
 DRIFT_CELL_NS = 25.0
 DRIFT_ANCHOR_NS = 130.0  # the extra for a cell that trends are fitted to
 DENOISE_CELL_NS = 60.0  # the extra with `denoise`
-DRIFT_BLOCK_CELLS = 2**18  # stay in cache,
+DRIFT_BLOCK_CELLS = 3 * 2**17  # stay in cache,
 DRIFT_BLOCK_ANCHOR_CELLS = 2**17  # of which trends are fitted to at most this many
 DRIFT_BLOCK_COLUMNS = 32  # with fewer, a block spends its time on calls
 DRIFT_TILE_ROWS = 16  # of a banded matrix; longer tiles multiply more zeros, and shorter ones take more calls
-DRIFT_LONG_TILE_ROWS = 128  # where the calls matter more
+DRIFT_STEP_TILE_ROWS = 48  # for the few features that have a step
+DRIFT_TILE_KNOTS = 8  # that a tile of interpolation spans
+DRIFT_STACK_ROWS = (
+    14  # from this many for each stack of equally large groups, vector products sum them faster
+)
+GPU_DRIFT_TILE_ROWS = 128
 GPU_DRIFT_SETUP_SECONDS = 0.1  # starting the kernels, however small the table
 CYCLIC_CELL_NS = 12.0  # for each pass of a curve
 CYCLIC_BLOCK_CELLS = 2**17  # stay in cache

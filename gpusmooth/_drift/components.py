@@ -48,6 +48,6 @@ def detrended_components(model: DriftModel, candidates: Candidates, panel: HostA
     scores = (gram + cross) @ (vectors[:, -count:][:, strong] / variances[-count:][strong])
 
     # A component has no trend, unless its own errors call for one.
-    readings = Readings(context.put(scores), table.anchor_batches)
+    readings = Readings(context.put(scores), context.put(np.isfinite(scores)), table.anchor_batches)
     curve = Blend(candidates, candidates.shares[0], context)(readings, readings.ones).curve
     return to_host(readings.logs - curve)

@@ -10,7 +10,7 @@ from .fit import DriftModel, Fit
 from .readings import LEAST_NOISE, TINY, robust_scale
 from .sample_trend import SampleTrend
 from .shared_error import Predictions, SharedError
-from .sums import column_dots, column_sums, zeroed
+from .sums import clipped, column_dots, column_sums, zeroed
 from .table import Block
 
 # The features that the injections' errors are estimated from. More add time, but little precision.
@@ -95,8 +95,8 @@ class Denoiser:
         residuals *= ones
         residuals *= inverse
         limit = SAMPLE_CLIP * robust_scale(xp.abs(residuals), count)
-        errors = _clipped(errors * inverse, QC_CLIP)
-        return Standardized(unit, _clipped(residuals, limit), ones, errors, qc_ones)
+        errors = clipped(errors * inverse, -QC_CLIP, QC_CLIP)
+        return Standardized(unit, clipped(residuals, -limit, limit), ones, errors, qc_ones)
 
     def _predict(self, data: Standardized, features: Index) -> Predictions:
         in_panel = self._table.context.put(self._in_panel[features][None, :])
@@ -110,7 +110,7 @@ class Denoiser:
         covariance, variance, error_variance = _moments(data, predictions)
         count = column_sums(data.qc_ones)
         gain = count * covariance / (variance + LEAST_NOISE) + POOLED_QCS * self._pooled_gain
-        gain = self._confidence * xp.minimum(xp.maximum(gain / (count + POOLED_QCS), 0.0), LARGEST_GAIN)
+        gain = self._confidence * clipped(gain / (count + POOLED_QCS), 0.0, LARGEST_GAIN)
 
         of_samples = gain * predictions.samples
         left = data.residuals - of_samples
@@ -142,8 +142,3 @@ def _moments(data: Standardized, predictions: Predictions) -> tuple[Array, Array
     of_errors = column_dots(data.errors, data.errors) / qcs
     # Taking off `chance` must not lift a covariance above what any can be.
     return xp.minimum(covariance, xp.sqrt(in_qcs * of_errors)), xp.sqrt(in_qcs * in_samples), of_errors
-
-
-def _clipped(values: Array, limit: Array | float) -> Array:
-    xp = namespace(values)
-    return xp.minimum(xp.maximum(values, -limit), limit)

@@ -9,7 +9,6 @@
 Without QCs, the curve is fitted to the study samples, less their protected effects (`protect.py`).
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -92,12 +91,13 @@ class DriftModel:
     def evidence(self, block: Block) -> Evidence:
         xp = self.table.context.xp
         anchor_logs = block.anchor_logs
+        present = block.anchor_measured
         sample_logs = block.logs
         if self.failed is not None:
-            anchor_logs = xp.where(self.failed, math.nan, anchor_logs)
+            present = present & ~self.failed
         if self.effects is not None and not self.table.sequence.has_qcs:
             anchor_logs = anchor_logs - self.table.at_anchors(self.effects(block.logs, block.ones))
-        readings = Readings(anchor_logs, self.table.anchor_batches)
+        readings = Readings(anchor_logs, present, self.table.anchor_batches)
         prior = readings.ones * self.trust
         if self.effects is not None and self.table.sequence.has_qcs:
             # Effects are what the QCs leave, or drift that goes with a group would count as its effect.

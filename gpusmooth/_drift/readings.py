@@ -27,13 +27,14 @@ def robust_scale(size: Array, count: Array) -> Array:
 class Readings:
     """(q, k) arrays for q anchors and k features, unless stated."""
 
-    def __init__(self, logs: Array, batches: Groups) -> None:
+    def __init__(self, logs: Array, present: Array, batches: Groups) -> None:
+        """The `logs` must be finite, also where they are not `present`."""
         xp = namespace(logs)
         self.batches = batches
-        self.present: Array = xp.isfinite(logs)
+        self.present = present
         self.ones = as_floats(self.present)
         self.count: Array = batches.total(self.ones)  # (batches, k)
-        logs = zeroed(logs, self.present)
+        logs = logs * self.ones
         self.centre = column_sums(logs) / column_sums(self.count)  # (k,), NaN without any value
         logs -= xp.where(xp.isnan(self.centre), 0.0, self.centre)
         logs *= self.ones

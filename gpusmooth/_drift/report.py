@@ -6,7 +6,7 @@ from .._backend.arrays import Array, namespace
 from .banded import Groups
 from .fit import Fit
 from .readings import LEAST_NOISE, TINY
-from .sums import column_dots, column_sums, mean_and_deviation
+from .sums import clipped, column_dots, column_sums, mean_and_deviation
 from .table import Block
 
 MEASURES = ("rsd_before", "rsd_after", "d_ratio", "detected", "batch_r2")
@@ -29,7 +29,7 @@ def measure(block: Block, fit: Fit, batches: Groups, good_qcs: int) -> tuple[Arr
     squares = column_dots(logs, logs) - of_mean
     between = column_dots(sums, sums / (count + TINY)) - of_mean
     varied = squares > total * LEAST_NOISE**2 + LEAST_NOISE * of_mean
-    batch_r2 = xp.where(varied, xp.minimum(xp.maximum(between / squares, 0.0), 1.0), math.nan)
+    batch_r2 = xp.where(varied, clipped(between / squares, 0.0, 1.0), math.nan)
     if not good_qcs:
         unknown = xp.full_like(batch_r2, math.nan)
         return xp.stack([unknown, unknown, unknown, unknown, batch_r2]), unaligned

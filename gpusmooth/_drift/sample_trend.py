@@ -43,7 +43,7 @@ class SampleTrend:
         self._sample_share = variance_of_mean(weights(centres, centres), sizes)
 
     def _sums(self, values: Array) -> Array:
-        return self._runs.spread(self._window.times(self._runs.total(values))[0, ...]) - values
+        return self._runs.spread(self._window.times(self._runs.total(values))) - values
 
     def __call__(self, residuals: Array, ones: Array, qc_variance: Array) -> Array:
         """The part to remove of (s, k) `residuals`, 0 where `ones` is, given the QCs' (k,) variance."""

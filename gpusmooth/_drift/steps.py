@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .. import _tuning as tuning
 from .._backend.arrays import Array, namespace
 from .._backend.context import Context
 from .banded import Banded, Groups, plain_sum
@@ -18,9 +19,9 @@ class StepLocator:
         # A gap holds the injections after one QC, up to and including the next.
         gap = np.cumsum(sequence.is_qc) - sequence.is_qc + sequence.batch
         numbers = np.arange(len(gap))
-        self._gaps = Groups(gap, gap[-1] + 1, context, few_columns=True)
+        self._gaps = Groups(gap, gap[-1] + 1, context)
         first = np.searchsorted(gap, gap)
-        self._running = Banded(first, numbers + 1, plain_sum, context, few_columns=True)
+        self._running = Banded(first, numbers + 1, plain_sum, context, tile_rows=tuning.DRIFT_STEP_TILE_ROWS)
         self._inside = context.put(1.0 * (knots.share > 0)[:, None])
         self._share = context.put(knots.share[:, None])
         self._odds = context.put(1.0 / np.bincount(gap)[gap][:, None])
@@ -54,10 +55,10 @@ class StepLocator:
         # No account has a smaller misfit than this, so no likelihood overflows.
         least = xp.minimum(line, xp.minimum(before, after))
         change = before - after
-        earlier = self._running.times(change)[0, ...] - change
+        earlier = self._running.times(change) - change
         likelihood = self._odds * xp.exp(-earlier - self._gap_totals(after - least))
         of_steps = self._gap_totals(likelihood)
         total = of_steps + xp.exp(-self._gap_totals(line - least)) + TINY
-        passed = self._running.times(likelihood)[0, ...]
+        passed = self._running.times(likelihood)
         sure = xp.maximum(*(xp.take(confirmed, ends, axis=0) for ends in self._ends))
         return sure * (low * of_steps + rise * passed) / total

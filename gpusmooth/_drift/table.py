@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _tuning as tuning
-from .._backend.arrays import ALL, Array, HostArray, Index, contiguous, slices, to_host
+from .._backend.arrays import ALL, Array, HostArray, Index, Strided, contiguous, slices, to_host
 from .._backend.context import Context
 from .._data.arrays import as_floats
 from .._data.matrix import Matrix, store
@@ -26,7 +26,8 @@ class Block(NamedTuple):
     """(n, k) arrays for n sorted injections and k features, unless stated."""
 
     y: Array
-    anchor_logs: Array  # (q, k), not finite where missing
+    anchor_logs: Array  # (q, k), and 0 where missing
+    anchor_measured: Array  # (q, k)
     logs: Array  # of the study samples, and 0 for other injections and missing values
     ones: Array  # 1 for the study samples' values, and else 0
     measured: Array  # whether any injection has a value
@@ -45,7 +46,8 @@ class Table:
         self.batches = Groups(sequence.batch, sequence.batches, context)
         self.anchor_batches = Groups(sequence.anchor_batch, sequence.batches, context)
         self._anchors = context.put(sequence.anchors)
-        self._is_study = context.put(sequence.is_study[:, None])
+        self._is_study = context.put(1.0 * sequence.is_study[:, None])
+        self._others = np.flatnonzero(~sequence.is_study)
         self._is_sorted = bool((np.diff(sequence.rows) == 1).all())
         self._rank = context.put(sequence.rank)
 
@@ -72,10 +74,24 @@ class Table:
         y = contiguous(
             self.matrix.read(ALL if self._is_sorted else self.sequence.rows, features, self.context)
         )
+        logs, measured, ones = self._logs(y)
+        anchor_logs = self.at_anchors(logs)
+        anchor_measured = self.at_anchors(measured)
+        if self.context.on_host:
+            logs[self._others] = 0.0
+            ones[self._others] = 0.0
+        else:
+            logs *= self._is_study
+            ones *= self._is_study
+        return Block(y, anchor_logs, anchor_measured, logs, ones, measured)
+
+    def _logs(self, y: Array) -> tuple[Array, Array, Array]:
+        """Logs that are 0 where a value is missing, and where it is not, as flags and as ones."""
+        if isinstance(y, np.ndarray) and self.scale.log_base is None and not np.isinf(y).any():
+            return _logs_of_finite_or_nan(y)
         logs = self.scale.logs(y)
         measured = self.context.xp.isfinite(logs)
-        counted = measured & self._is_study
-        return Block(y, self.at_anchors(logs), zeroed(logs, counted), as_floats(counted), measured)
+        return zeroed(logs, measured), measured, as_floats(measured)
 
     def write(self, output: Array, features: slice, values: Array) -> None:
         """Store (n, k) values in the rows that they came from."""
@@ -92,3 +108,12 @@ class Table:
             summed = reduce(add, self.context.map(measure, parts[turn], 0.0))
             total = summed if total is None else total + summed
         return to_host(total)
+
+
+def _logs_of_finite_or_nan(y: Strided) -> tuple[Array, Array, Array]:
+    """NumPy takes twice as long over logs with scattered gaps, so those become ones first."""
+    measured = y > 0
+    ones = measured.astype(np.float64)
+    logs = 1.0 - ones
+    np.fmax(y, logs, out=logs)
+    return np.log(logs, out=logs), measured, ones

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, namespace, to_host
+from .._backend.arrays import Array, HostArray, to_host
 from .._backend.context import Context
 from .._data.arrays import as_floats
 from .._local.kernels import Kernel, Windows, kernel_weights
@@ -92,11 +92,10 @@ class Window:
 
     def predict(self, weighted: Weighted, degrees: list[int]) -> list[Prediction]:
         """The local polynomials of `degrees`, drawn towards the batch's level. Any but the last is 0."""
-        xp = namespace(weighted.weights)
         degree = degrees[-1]
         level_prior = LEVEL_PRIOR * self._prior
-        moments = list(xp.unstack(self._sums.times(weighted.weights, 2 * degree + 1)))
-        right = list(xp.unstack(self._sums.times(weighted.products, degree + 1)))
+        moments = self._sums.each_times(weighted.weights, 2 * degree + 1)
+        right = self._sums.each_times(weighted.products, degree + 1)
         moments[0] += level_prior
         right[0] += level_prior * weighted.level.value
         flat = [Prediction(right[0] / moments[0], moments[0]) for _ in degrees[:-1]]

@@ -10,7 +10,7 @@ from .._backend.arrays import ALL, Array, Index, namespace
 from .._data.arrays import as_floats
 from .readings import TINY, Readings
 from .segments import Segments
-from .sums import column_dots, column_sums, flagged_columns, shifted
+from .sums import clipped, column_dots, column_sums, flagged_columns, shifted
 
 # The share of the samples' variance that no averaging removes, since neighbours may be alike in biology.
 CORRELATION = 0.1
@@ -88,13 +88,15 @@ class Witnesses:
     def _pooled_variance(self, squares: Array) -> Array:
         """The (k,) variance among neighbouring samples, from the (s, k) sums of `squares` within segments."""
         xp = self._xp
-        freedom = xp.maximum(self._count - 1.0, 0.0)
+        freedom = self._count - as_floats(self._count > 0.0)
         # Where QCs and samples alternate, only differences between segments tell.
-        alone = as_floats(self._count == 1.0)
-        pairs = alone[1:, :] * alone[:-1, :]
-        steps = self._mean[1:, :] - self._mean[:-1, :]
-        squares[1:, :] += 0.5 * pairs * steps * steps
-        freedom[1:, :] += pairs
+        alone = self._count == 1.0
+        pairs = alone[1:, :] & alone[:-1, :]
+        if flagged_columns(pairs) is not None:
+            pairs = as_floats(pairs)
+            steps = self._mean[1:, :] - self._mean[:-1, :]
+            squares[1:, :] += 0.5 * pairs * steps * steps
+            freedom[1:, :] += pairs
         total = column_sums(freedom)
         # Winsorizing at a mean of roots keeps a blank or a failed sample from silencing all the others.
         roots = xp.sqrt(xp.sqrt(xp.abs(squares) / (freedom + TINY)))
@@ -116,7 +118,6 @@ class Witnesses:
 
     def qc_weights(self) -> Array:
         """(q, k) weights: 1, but next to 0 for a QC that leaves its batch's level without the samples."""
-        xp = self._xp
         logs = self._readings.logs
         batches = self._readings.batches
         precision = self._qc_precision
@@ -133,24 +134,25 @@ class Witnesses:
 
         odds = self._shared_odds(logs - level, [mean - sample_level for mean in self._means])
         # Drift is smooth as a rule, so near a sudden jump the QCs have less benefit of the doubt.
-        near_jump = self._segments.nearby.times(_ramp(self._jump_size, 1.0, 1.25))[0, ...]
-        odds /= 1.0 + (OVERRULING_ODDS / OVERRULING_NEAR_JUMP - 1.0) * xp.minimum(near_jump, 1.0)
-        return xp.maximum(_credence(odds), LEAST_WEIGHT)
+        near_jump = self._segments.nearby.times(_ramp(self._jump_size, 1.0, 1.25))
+        odds /= 1.0 + (OVERRULING_ODDS / OVERRULING_NEAR_JUMP - 1.0) * clipped(near_jump, 0.0, 1.0)
+        return clipped(_credence(odds), LEAST_WEIGHT, 1.0)
 
     def steps(self, allowed: Array) -> Steps | None:
         """The lasting jumps into the `allowed` QCs, or None if there is no candidate."""
         xp = self._xp
         readings = self._readings
-        candidates = (self._jump_size > 1.0) & allowed
+        # A lone wild QC jumps too, but the jump before or after undoes it.
+        earlier = shifted(readings.jumps, 1)
+        later = shifted(readings.jumps, -1)
+        undone = clipped(xp.minimum(earlier / readings.jumps, later / readings.jumps), -1.0, 0.0)
+        size = self._jump_size * (1.0 + undone)
+        candidates = (size > 1.0) & allowed
         if (some := flagged_columns(candidates)) is None:
             return None
         jump = readings.jumps[:, some]
         paired = as_floats(readings.paired[:, some])
-        # A lone wild QC jumps too, but the jump before or after undoes it.
-        earlier = shifted(jump, 1)
-        later = shifted(jump, -1)
-        undone = xp.minimum(xp.minimum(earlier / jump, later / jump), 0.0)
-        lasting = _ramp(self._jump_size[:, some] * (1.0 + undone), 1.0, 1.25)
+        lasting = _ramp(size[:, some], 1.0, 1.25)
 
         # Compare the samples outside the two QCs on each side with those QCs.
         def outside(side: int, by: int, linked: Array) -> tuple[Array, Array]:
@@ -162,7 +164,7 @@ class Witnesses:
         before, before_precision = (shifted(each, 1) for each in outside(0, 1, paired))
         after, after_precision = outside(1, -1, shifted(paired, -1))
         precision = before_precision * after_precision / (before_precision + after_precision + TINY)
-        evidence = xp.log(_odds(jump, after - before - 0.5 * (earlier + later), precision))
+        evidence = xp.log(_odds(jump, after - before - 0.5 * (earlier[:, some] + later[:, some]), precision))
 
         # A step in the QCs alone, as from a new vial, parts them from the samples for the rest of the batch.
         unshared = _ramp(-evidence, *STEP_EVIDENCE) * _ramp(self._change_of_contrast(some) / jump, 0.6, 0.8)
@@ -179,7 +181,7 @@ class Witnesses:
         batches = self._readings.batches
         weights = as_floats(self._qc_precision[:, features] > 0.0)
         sums = weights, weights * self._contrast[:, features]
-        mass_before, before = (self._segments.earlier.times(each)[0, ...] for each in sums)
+        mass_before, before = (self._segments.earlier.times(each) for each in sums)
         mass, total = (batches.spread(batches.total(each)) for each in sums)
         return (total - before) / self._xp.maximum(mass - mass_before, 1.0) - before / (mass_before + TINY)
 
@@ -270,11 +272,10 @@ def _odds(jump: Array, shift: Array, precision: Array) -> Array:
 
 def _ramp(values: Array, low: float, high: float) -> Array:
     """0 up to `low` and 1 from `high`, so that no decision makes a result jump."""
-    xp = namespace(values)
-    return xp.minimum(xp.maximum((values - low) * (1.0 / (high - low)), 0.0), 1.0)
+    return clipped((values - low) * (1.0 / (high - low)), 0.0, 1.0)
 
 
 def _credence(odds: Array) -> Array:
     """1 while the `odds` that QCs are right exceed 1 to `OVERRULING_ODDS`, and falling fast from there."""
     xp = namespace(odds)
-    return xp.square(xp.minimum(OVERRULING_ODDS * odds, 1.0))
+    return xp.square(clipped(OVERRULING_ODDS * odds, 0.0, 1.0))
