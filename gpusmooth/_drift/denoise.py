@@ -140,5 +140,7 @@ def _moments(data: Standardized, predictions: Predictions) -> tuple[Array, Array
     )
     covariance = (column_dots(predictions.qcs, data.errors) - predictions.chance) / qcs
     of_errors = column_dots(data.errors, data.errors) / qcs
+    # A gain above twice the covariance over the variance in the samples would add more error than it removes.
+    variance = xp.maximum(xp.sqrt(in_qcs * in_samples), 0.5 * in_samples)
     # Taking off `chance` must not lift a covariance above what any can be.
-    return xp.minimum(covariance, xp.sqrt(in_qcs * of_errors)), xp.sqrt(in_qcs * in_samples), of_errors
+    return xp.minimum(covariance, xp.sqrt(in_qcs * of_errors)), variance, of_errors

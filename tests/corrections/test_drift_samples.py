@@ -38,11 +38,11 @@ def drifting(features=100, qcs=True, seed=0):
     return Injections(truth * np.exp(drift), order, qc, order // 61), truth
 
 
-def with_shared_error(features=300):
+def with_shared_error(features=300, size=0.07, biology=0.25):
     order = np.arange(183)
-    truth, _, qc = plain_run(183, features, qc=order % 61 % 6 == 0)
+    truth, _, qc = plain_run(183, features, qc=order % 61 % 6 == 0, biology=biology)
     rng = np.random.default_rng(1)
-    shared = 0.07 * rng.normal(size=(183, 3)) @ rng.normal(size=(3, features))
+    shared = size * rng.normal(size=(183, 3)) @ rng.normal(size=(3, features))
     return Injections(truth * np.exp(shared), order, qc, order // 61), truth
 
 
@@ -163,6 +163,13 @@ def test_denoise_leaves_independent_noise_alone(length, features):
     y = truth * np.random.default_rng(1).lognormal(0, 0.05 * ~qc[:, None], truth.shape)
     plain, denoised = (way(denoise=denoise)(y, order, qc, order // length) for denoise in (False, True))
     assert error(denoised, truth, ~qc) == pytest.approx(error(plain, truth, ~qc), rel=0.01)
+
+
+@pytest.mark.parametrize(("features", "size"), [(30, 0.05), (100, 0.03), (300, 0.02), (300, 0.03)])
+def test_denoise_does_no_harm_where_shared_error_is_weak_beside_biology(features, size):
+    table, truth = with_shared_error(features, size, biology=0.5)
+    plain, denoised = (error(way(denoise=denoise)(*table), truth, ~table.qc) for denoise in (False, True))
+    assert denoised < 1.01 * plain
 
 
 def test_denoise_keeps_a_broad_change():
