@@ -128,9 +128,9 @@ GRID_SHORT_AXIS_PRODUCTS = 2**21  # in grids that need no more multiplications t
 GRID_WIDE_RADIUS_CELLS = 1024  # from here on, the kernel is multiplied as polynomials
 GPU_GRID_PIECE_CELLS = 64
 
-# Drift correction and cyclic loess
+# Drift correction and cyclic loess, which `benchmarks/corrections.py` times
 
-DRIFT_CELL_NS = 25.0
+DRIFT_CELL_NS = 15.0
 DRIFT_ANCHOR_NS = 130.0  # the extra for a cell that trends are fitted to
 DENOISE_CELL_NS = 60.0  # the extra with `denoise`
 DRIFT_BLOCK_CELLS = 3 * 2**17  # stay in cache,
@@ -144,6 +144,6 @@ DRIFT_STACK_ROWS = (
 )
 GPU_DRIFT_TILE_ROWS = 128
 GPU_DRIFT_SETUP_SECONDS = 0.1  # starting the kernels, however small the table
-CYCLIC_CELL_NS = 12.0  # for each pass of a curve
+CYCLIC_CELL_NS = 13.0  # for each pass of a curve
 CYCLIC_BLOCK_CELLS = 2**17  # stay in cache
 GPU_CYCLIC_STEP_SECONDS = 0.02  # starting the kernels for one set of curves

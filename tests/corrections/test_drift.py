@@ -428,3 +428,9 @@ def test_a_square_table_that_looks_transposed_needs_its_axis():
     with pytest.raises(ValueError, match=r"y is square.*axis=1"):
         gs.correct_drift(y.T, *sequence)
     assert_allclose(corrected(y.T, *sequence, axis=1).T, corrected(y, *sequence))
+
+
+def test_which_device_takes_both_corrections():
+    table = simulate(features=5)
+    assert gs.which_device(gs.correct_drift, *table, device="cpu").device == "cpu"
+    assert gs.which_device(gs.normalize_cyclic, table.y, device="cpu").device == "cpu"
