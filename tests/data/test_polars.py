@@ -113,6 +113,15 @@ def test_corrections():
     result = gs.correct_drift(frame(y).with_columns(order=order), "order", pl.Series(qc), pl.Series(batch))
     assert_frame_equal(result.corrected, frame(expected.corrected).with_columns(order=order))
     assert_frame_equal(result.report.rsd_after, frame(expected.report.rsd_after[None]))
+    assert_frame_equal(result.keep(rsd=10), frame(expected.keep(rsd=10)[None]))
+    assert result.failed.equals(pl.Series("failed", expected.failed), check_names=True)
+    assert repr(result) == repr(expected)
+
+    protect = pl.DataFrame({"group": np.array(["a", "b", "c"])[order % 3], "age": RNG.uniform(20, 70, 40)})
+    expected = gs.correct_drift(y, order, None, batch, protect=protect.to_numpy())
+    result = gs.correct_drift(frame(y), order, None, batch, protect=protect)
+    assert_frame_equal(result.corrected, frame(expected.corrected))
+    assert_frame_equal(gs.normalize_cyclic(frame(y), axis=0), frame(gs.normalize_cyclic(y, axis=0)))
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,8 @@ def everything_of_a_fit(y, put, **options):
 
 def correct_drift(y, put, **options):
     result = gs.correct_drift(y, *map(put, SEQUENCE), **options)
-    return [result.corrected, result.trend, result.status, *result.report]
+    assert "keep() passes" in repr(result)
+    return [*result[:3], *result.report._asdict().values(), result.failed, result.keep()]
 
 
 # For each public function: y, and a call in which `put` places the other arrays.
@@ -69,8 +70,6 @@ def test_y_on_the_last_card(cupy, name, others, device):
     last, (y, call) = library("cupy"), FUNCTIONS[name]
     if last.device.id == 0 and (others == "first card" or device == "cuda:0"):
         pytest.skip("needs two cards")
-    if name == "correct_drift" and device != "auto":
-        pytest.xfail("its rows are still gathered on the current card")
     found = arrays_in(
         call(last.asarray(y), last.asarray if others == "beside y" else cupy.asarray, device=device)
     )
