@@ -1,5 +1,6 @@
 """Finding each target's k nearest rows in several predictors, without the whole distance matrix in memory."""
 
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -31,7 +32,9 @@ class TreeSearch:
         from scipy.spatial import KDTree
 
         self._x = x
-        self._build = lambda points: KDTree(points, balanced_tree=False, compact_nodes=False)
+        self._build = partial(
+            KDTree, leafsize=tuning.TREE_LEAF_ROWS, balanced_tree=False, compact_nodes=False
+        )
         self._tree = self._build(x)
 
     def order(self, at: HostArray) -> HostArray:

@@ -37,7 +37,7 @@ class SparseNeighborhoods(SmootherMatrix):
     def seconds(work: Workload) -> float:
         method, k = work.method, _first_guess(work)
         if method.predictors <= tuning.MOST_TREE_PREDICTORS:
-            search_ns = k * tuning.TREE_NEIGHBOR_NS * 1.5 ** (method.predictors - 2)
+            search_ns = k * tuning.TREE_NEIGHBOR_NS * 1.25 ** (method.predictors - 2)
         elif method.adaptive and method.kernel.compact:
             search_ns = work.rows * (
                 tuning.PRODUCT_SEARCH_PAIR_NS + tuning.PRODUCT_PAIR_NS * method.predictors
@@ -145,4 +145,5 @@ class SparseNeighborhoods(SmootherMatrix):
 
 def _first_guess(work: Workload) -> int:
     """How many rows to try for each target."""
-    return int(1.1 * work.window) + 3
+    method = work.method
+    return int(work.window * (1.0 if method.adaptive and method.kernel.compact else 1.2)) + 2

@@ -63,7 +63,7 @@ class SharedTiles(SmootherMatrix):
         pairs = work.local_fits * tile_rows(work)
         geometry_ns = (
             products * (tuning.SHARED_SETUP_NS + pairs * tuning.SHARED_WEIGHT_NS)
-            + pairs * tuning.OWN_PREDICTOR_NS * (work.method.predictors - 1)
+            + pairs * tuning.SHARED_PREDICTOR_NS * (work.method.predictors - 1)
             + work.local_fits * search_ns(work) * (1 + work.features * work.longest / tuning.SEARCHED_CELLS)
             + work.inspected_pairs * tuning.SQUARES_PAIR_NS
         )
