@@ -21,7 +21,7 @@ from ._data.presence import is_present
 from ._data.table import Table
 from ._data.wrappers import unwrapped
 from ._local.kernels import KERNELS, KernelName
-from ._local.method import Extrapolation, Method
+from ._local.method import DEFAULT_SIGMA_RATIO, Extrapolation, Method
 
 with needs_extra("sklearn"):
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -171,7 +171,7 @@ class LoessRegressor(_LocalRegressor):
         neighbors: int | None = None,
         degree: Degree = 1,
         kernel: KernelName = "tricube",
-        sigma_ratio: float = 0.4,
+        sigma_ratio: float = DEFAULT_SIGMA_RATIO,
         iterations: int = 0,
         normalize: bool = True,
         extrapolate: Extrapolation = "auto",

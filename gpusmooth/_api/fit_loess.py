@@ -24,7 +24,7 @@ from .._inference.bands import band
 from .._inference.select import automatic, selection_workload
 from .._inference.tasks import FitStatus
 from .._local.kernels import KernelName
-from .._local.method import Extrapolation, Method, Noise
+from .._local.method import DEFAULT_SIGMA_RATIO, Extrapolation, Method, Noise
 from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Targets, Width
 from .methods import DEFAULT_SPAN, checked_spans, loess_method, refuses
 
@@ -39,7 +39,7 @@ def fit_loess(
     neighbors: int | None = None,
     degree: Degree = 1,
     kernel: KernelName = "tricube",
-    sigma_ratio: float = 0.4,
+    sigma_ratio: float = DEFAULT_SIGMA_RATIO,
     iterations: int = 0,
     weights: ArrayLike | None = None,
     normalize: bool = True,

@@ -14,7 +14,7 @@ from .._execute.run import plan_table
 from .._inference.candidates import default_factors, default_spans, least_neighbors, ranges_and_finest
 from .._inference.select import MOST_CANDIDATES, Criterion, best, log_scores, selection_workload
 from .._local.kernels import KernelName
-from .._local.method import Method, Noise
+from .._local.method import DEFAULT_SIGMA_RATIO, Method, Noise
 from .hints import ArrayLike, Axis, Container, Degree
 from .methods import check_window, kernel_method, loess_method, refuses
 
@@ -51,7 +51,7 @@ def select_span(
     pooled: bool = False,
     degree: Degree = 1,
     kernel: KernelName = "tricube",
-    sigma_ratio: float = 0.4,
+    sigma_ratio: float = DEFAULT_SIGMA_RATIO,
     iterations: int = 0,
     weights: ArrayLike | None = None,
     normalize: bool = True,

@@ -14,7 +14,7 @@ from .._execute.run import plan_table, run
 from .._execute.task import FIT, TRANSPOSED, workload
 from .._inference.select import automatic, selection_workload
 from .._local.kernels import KernelName
-from .._local.method import Extrapolation, Method
+from .._local.method import DEFAULT_SIGMA_RATIO, Extrapolation, Method
 from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Targets, Values, Widths
 from .methods import DEFAULT_SPAN, checked_spans, is_auto, kernel_method, loess_method
 
@@ -29,7 +29,7 @@ def loess(
     neighbors: int | None = None,
     degree: Degree = 1,
     kernel: KernelName = "tricube",
-    sigma_ratio: float = 0.4,
+    sigma_ratio: float = DEFAULT_SIGMA_RATIO,
     iterations: int = 0,
     weights: ArrayLike | None = None,
     normalize: bool = True,

@@ -12,15 +12,13 @@ from .._data.table import Table
 from .._execute.groups import should_compile
 from .._execute.run import run
 from .._execute.task import FIT, workload
-from .._local.method import Method
+from .._local.method import DEFAULT_SIGMA_RATIO, Method
 from .._local.robust import near_range
 from .readings import TINY, Readings, Trends
 from .sequence import Sequence
 from .windows import Weighted
 
 FOLDS = 3
-# The default of `loess`, for the Gaussian kernel.
-SIGMA_RATIO = 0.4
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class FixedSpan:
 
     def _loess(self, time: HostArray, logs: Array, at: HostArray | None) -> Array:
         table = Table(time, logs, at, weights=None, paired=False, axis=0)
-        sigma_ratio = 1.0 if self.method.kernel.compact else SIGMA_RATIO
+        sigma_ratio = 1.0 if self.method.kernel.compact else DEFAULT_SIGMA_RATIO
         method = self.method._replace(extrapolate="constant", sigma_ratio=sigma_ratio)
         spans = np.full(table.y.count, max(self.span, method.fewest_neighbors / len(time)))
         # Each call sees one batch of one block, and so cannot tell that the job is worth compiling for.

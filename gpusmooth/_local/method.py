@@ -10,6 +10,7 @@ from .kernels import GAUSSIAN_CUT, Kernel
 
 Extrapolation = Literal["auto", "polynomial", "constant", "nan"]
 Noise = Literal["auto", "equal"]
+DEFAULT_SIGMA_RATIO = 0.4
 
 
 def neighbors_in_span(span: Any, rows: Any) -> Any:
