@@ -289,7 +289,9 @@ class TableBlocks:
             geometry, kept = Geometry.of(self._method, x, widths, weights), None
         else:
             geometry, kept = without_absent_rows(self._method, x, widths, weights, present, counts)
-            geometry = geometry._replace(extent=bounding_box(x))
+            geometry = geometry._replace(
+                extent=bounding_box(x), rows_among_targets=kept if targets is rows else None
+            )
         if targets is not rows or kept is not None:
             geometry = geometry._replace(at=tuple(map(for_each, targets.points)))
         return Arranged(geometry, rows, targets, kept)

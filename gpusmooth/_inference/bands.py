@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, namespace
+from .._backend.arrays import Array, gather, namespace
 from .._engines.matrix import SmootherMatrix
 from .._execute.task import Length, MatrixOf, Task, Worker
 from .._local.extrapolate import hide_outside
@@ -57,14 +57,21 @@ def band(level: float | None, new_weight: float | None) -> Task:
 def _band(level: float | None, new_weight: float | None, geometry: Geometry, matrix_of: MatrixOf) -> Worker:
     xp, (ready, outside) = namespace(geometry.x[0]), prepared(geometry)
     at_targets = matrix_of(ready, 2)
-    rows = _NoiseEstimator(
-        ready.at_rows(), at_targets if ready.at is ready.x else matrix_of(ready.at_rows()), matrix_of
-    )
+    at_rows = at_targets if ready.at is ready.x else matrix_of(ready.at_rows())
+    estimator = _NoiseEstimator(at_rows, matrix_of)
     unit_variance = None if new_weight is None else at_each_target(variance_factor, at_targets, matrix_of)
 
     def work(block: Block) -> SimpleNamespace:
         standard, unit = standardised(block)
-        noise, fit = rows.noise(standard)
+        # Asking each fit for its leverage lets one compiled loop serve them all.
+        fit = at_targets.fit(standard.y, block.robust, leverage=True)
+        if ready.at is ready.x:
+            own = fit
+        elif ready.rows_among_targets is not None:
+            own = fit.map(partial(gather, index=ready.rows_among_targets))
+        else:
+            own = at_rows.fit(standard.y, block.robust, leverage=True)
+        noise = estimator.noise(standard, own)
         found = at_each_target(_variance_and_freedom, at_targets, matrix_of, noise.variances)
         variance, freedom, correlation = found[..., :-1], found[..., -1:], noise.correlation
         # The fit absorbs more of correlated noise, so its residuals understate it by more.
@@ -81,16 +88,11 @@ def _band(level: float | None, new_weight: float | None, geometry: Geometry, mat
             # Correlated rows say less about their variance.
             alike = correlation * correlation
             half *= t_quantile(level, (1.0 + alike) / (1.0 - alike) / (freedom + POOLED_ROWS))
-        doubtful = fit.doubtful
-        if ready.at is not ready.x:
-            fit = at_targets.fit(
-                standard.y, block.robust, leverage=True
-            )  # by the loop that is compiled by now
         values = (fit.values + standard.offset) * unit
         return SimpleNamespace(
             half_width=hide_outside(half, outside, geometry),
             values=hide_outside(values, outside, geometry),
-            doubtful=either(doubtful, fit.doubtful),
+            doubtful=either(own.doubtful, fit.doubtful),
         )
 
     return work
@@ -104,15 +106,16 @@ def _variance_and_freedom(matrix: SmootherMatrix, variances: Array | None) -> Ar
 class _NoiseEstimator:
     """For a `prepared` geometry whose targets are its rows."""
 
-    def __init__(self, geometry: Geometry, matrix: SmootherMatrix, matrix_of: MatrixOf) -> None:
-        self._geometry, self._matrix = geometry, matrix
+    def __init__(self, matrix: SmootherMatrix, matrix_of: MatrixOf) -> None:
+        self._matrix = matrix
+        self._geometry = geometry = matrix.geometry
         self._leverage = RowLeverage(geometry, matrix_of)
         self._autocorrelation = Autocorrelation(geometry)
 
-    def noise(self, block: Block) -> tuple[RowNoise, Fit]:
-        """That of a `standardised` block, and its fit."""
+    def noise(self, block: Block, fit: Fit) -> RowNoise:
+        """That of a `standardised` block, given its fit."""
         geometry, xp = self._geometry, namespace(block.y)
-        plain = fit = self._matrix.fit(block.y, block.robust, leverage=True)
+        plain = fit
         residuals = block.y - fit.values
         if block.robust is not None:
             # The bisquare's influence function over its mean slope nearby, as for any M-estimate.
@@ -135,7 +138,7 @@ class _NoiseEstimator:
         variances = residuals * residuals
         variances += (POOLED_ROWS * leverage) * pooled
         variances /= kept + POOLED_ROWS * leverage
-        return RowNoise(variances, correlation, absorbed), fit
+        return RowNoise(variances, correlation, absorbed)
 
 
 def t_quantile(level: float, inverse_freedom: Array) -> Array:

@@ -4,7 +4,7 @@ Each candidate's own residuals would not do, since narrow windows absorb it. And
 hold the signal that it cannot follow, so what they show is checked on finer scales.
 """
 
-from functools import reduce
+from functools import cache, partial, reduce
 from operator import add, and_, mul
 from typing import NamedTuple
 
@@ -47,16 +47,18 @@ class PilotCorrelation:
 
     def __init__(self, geometry: Geometry, matrix_of: MatrixOf) -> None:
         self._rows = row_count(geometry)[:, None, None]
-        self._autocorrelation, self._bound = Autocorrelation(geometry), DifferenceBound(geometry)
+        self._autocorrelation = Autocorrelation(geometry)
+        self._bound = cache(partial(DifferenceBound, geometry))
         self._wide, self._narrow = (_Pilot(geometry, matrix_of, *size) for size in (WIDE, NARROW))
 
     def __call__(self, y: Array) -> SerialNoise:
         residuals, squares = self._wide.residuals(y)
         first = self._autocorrelation(residuals, squares)
-        if y.shape[2] == 1 or not is_host(y):
+        if not is_host(y):
             return self._checked(y, residuals, squares, first)
         # Most columns show none, and need no further look.
-        some = np.flatnonzero(noise_correlation(first, self._wide.absorbed) > chance_correlation(self._rows))
+        shows = noise_correlation(first, self._wide.absorbed) > chance_correlation(self._rows)
+        some = np.flatnonzero(np.any(shows, axis=(0, 1)))
         found = np.zeros((2, *squares.shape))
         if some.size:
             found[..., some] = self._checked(*(array[..., some] for array in (y, residuals, squares, first)))
@@ -74,7 +76,7 @@ class PilotCorrelation:
         smoother_than_noise = first > 1.0 - RANDOM_WALK * absorbed + chance
         narrow = noise_correlation(first, absorbed)
 
-        correlation = xp.minimum(xp.minimum(wide, narrow + chance), self._bound(y))
+        correlation = xp.minimum(xp.minimum(wide, narrow + chance), self._bound()(y))
         shown = (wide > chance) & (self._rows >= LEAST_ROWS) & ~oscillates & ~smoother_than_noise
         variance = squares / self._rows / (1.0 - absorbed_share(correlation, absorbed))
         return SerialNoise(xp.where(shown, correlation, 0.0), variance)

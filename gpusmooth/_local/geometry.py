@@ -57,6 +57,7 @@ class Geometry(NamedTuple):
     weight_unit: Array | None = None  # (g, 1): what the caller's weights were divided by
     extent: Box | None = None  # of the table's x, if some of its rows are absent here
     damped: Box | None = None  # where targets may be damped; `smoother.prepared` sets it
+    rows_among_targets: Array | None = None  # (g, n): their places, if the targets are the table's rows
 
     @classmethod
     def of(cls, method: Method, x: Points, widths: HostArray, weights: Array | None = None) -> "Geometry":
