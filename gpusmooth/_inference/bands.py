@@ -132,7 +132,7 @@ class _NoiseEstimator:
         rows = row_count(geometry)[:, None, None]
         absorbed = xp.sum(1.0 - kept, axis=1, keepdims=True) / rows
         squares = sum_of_products(residuals, residuals)
-        correlation = noise_correlation(self._autocorrelation(residuals, squares), absorbed)
+        correlation = noise_correlation(self._autocorrelation.with_replicates(residuals, squares), absorbed)
         correlation = xp.where(correlation > chance_correlation(rows), correlation, 0.0)
         pooled = squares / xp.where(absorbed < 1.0 - INTERPOLATING, rows * (1.0 - absorbed), xp.nan)
         variances = residuals * residuals

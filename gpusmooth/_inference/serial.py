@@ -80,19 +80,34 @@ class Autocorrelation:
             return -xp.ones_like(squares)
         return xp.where(squares > 0, self._products(residuals, lag) / squares, -1.0)
 
+    def with_replicates(self, residuals: Array, squares: Array) -> Array:
+        """At lag 1, or higher if AR(1) would understate an error that all rows of one x share."""
+        xp, first = namespace(residuals), self(residuals, squares)
+        if self._ties is None:
+            return first
+        means, size = self._run_means(residuals)
+        beyond_first = (size * means * means - residuals * residuals) * (0.5 - 1.0 / size)
+        # Over all lags, AR(1) sums to φ / (1 − φ).
+        total = first + xp.sum(beyond_first, axis=1, keepdims=True) / squares
+        return xp.where(total > 0, xp.maximum(first, total / (1.0 + total)), first)
+
     def _products(self, residuals: Array, lag: int) -> Array:
         """Rows of equal x have no order, so this is the mean over all their orders."""
         if self._ties is None:
             return sum_of_products(residuals[:, lag:, :], residuals[:, :-lag, :])
-        xp, (starts, ends) = namespace(residuals), self._ties
-        running = xp.cumulative_sum(residuals, axis=1, include_initial=True)
-        size = xp.astype(ends - starts, xp.float64)[..., None]
-        means = (gather(running, ends) - gather(running, starts)) / size
-        if self._geometry.present is not None:
-            means = xp.where(self._geometry.present[..., None], means, 0.0)
+        means, size = self._run_means(residuals)
         spread = residuals - means
         # The share of a run's ordered pairs that are that far apart.
-        pairs = xp.where(size > lag, (size - lag) / (size * (size - 1.0)), 0.0)
+        pairs = namespace(size).where(size > lag, (size - lag) / (size * (size - 1.0)), 0.0)
         return sum_of_products(means[:, lag:, :], means[:, :-lag, :]) - sum_of_products(
             spread * pairs, spread
         )
+
+    def _run_means(self, residuals: Array) -> tuple[Array, Array]:
+        """For each row, the mean of the rows with its x, and their number."""
+        assert self._ties is not None
+        xp, (starts, ends), present = namespace(residuals), self._ties, self._geometry.present
+        running = xp.cumulative_sum(residuals, axis=1, include_initial=True)
+        size = xp.astype(ends - starts, xp.float64)[..., None]
+        means = (gather(running, ends) - gather(running, starts)) / size
+        return means if present is None else xp.where(present[..., None], means, 0.0), size

@@ -88,6 +88,13 @@ def test_serial_noise_is_covered(correlation, missing):
     assert 0.92 < coverage(y, 0) < 0.98
 
 
+@pytest.mark.parametrize("shared", [0, 1])
+def test_replicates_are_covered_whether_or_not_they_share_an_error(shared):
+    y = noise() + shared * np.repeat(noise(rows=40, seed=1), 10, axis=0)
+    low, high = gs.fit_loess(np.repeat(np.arange(40), 10), y).interval()
+    assert 0.9 < ((low <= 0) & (high >= 0)).mean() < 0.98
+
+
 def test_plain_noise_costs_little_width():
     auto, equal = (
         np.ptp(gs.fit_loess(X, noise(), noise=kind).interval(), axis=0) for kind in ("auto", "equal")
