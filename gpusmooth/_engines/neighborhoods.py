@@ -14,7 +14,7 @@ import numpy as np
 from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, slices
 from .._backend.context import Context
-from .._local.geometry import Fit, Geometry, Tile
+from .._local.geometry import Fit, Geometry, Tile, part_of_box
 from .._local.pipeline import TopK, local_regression
 from .matrix import SmootherMatrix
 from .nearest import nearest_rows
@@ -133,8 +133,7 @@ class SparseNeighborhoods(SmootherMatrix):
             whole.widths,
             whole.neighbors,
             weights=None if whole.weights is None else np.take(whole.weights, nearest),
-            damped=whole.damped
-            and tuple((np.repeat(low, size, 0), np.repeat(high, size, 0)) for low, high in whole.damped),
+            damped=part_of_box(whole.damped, np.zeros(size, np.int64)),
         )
         regression = local_regression(each, TopK(each), Tile.whole())
         reach = np.asarray(regression.windows.reach)[:, 0]

@@ -96,10 +96,8 @@ class Geometry(NamedTuple):
             self.present[some, rows] if self.present is not None and padded else None,
             None if self.weights is None else self.weights[some, rows],
             None if self.weight_unit is None else self.weight_unit[some, :],
-            *(
-                box and tuple((low[some, :], high[some, :]) for low, high in box)
-                for box in (self.extent, self.damped)
-            ),
+            part_of_box(self.extent, some),
+            part_of_box(self.damped, some),
         )
 
     def column(self, values: HostArray) -> Array | int | float:
@@ -125,6 +123,11 @@ class Geometry(NamedTuple):
             extent = to_host(self.x[0][:, -1] - self.x[0][:, 0])
             factors = factors * np.where(extent > 0, extent, 1e150)  # a single x serves every target
         return factors
+
+
+def part_of_box(box: Box | None, some: slice | HostArray) -> Box | None:
+    """That of some geometries."""
+    return box and tuple((low[some, :], high[some, :]) for low, high in box)
 
 
 def bounding_box(x: Points) -> Box:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._backend.arrays import Array, HostArray, differences, dot, empty, is_host, namespace
 from .damping import may_need_damping, term_shares
-from .geometry import Box, Fit, Points
+from .geometry import Box, Fit, Points, part_of_box
 from .kernels import Windows
 from .ldl import LDL, lower_triangle
 
@@ -226,7 +226,7 @@ class WeightedLeastSquares(NamedTuple):
             tuple(at[index] for at in self.at),
             Windows(*(field[index] for field in self.windows)),
             self.degree,
-            self.damped and tuple((low[group], high[group]) for low, high in self.damped),
+            part_of_box(self.damped, group),
         )
 
 
