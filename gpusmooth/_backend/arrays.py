@@ -207,6 +207,12 @@ def norm(coordinates: Sequence[Array]) -> Array:
     return xp.sqrt(squares)
 
 
+def clamp(array: Array, low: float, high: float) -> Array:
+    """array-api-compat's `clip` selects by a mask, and so would wait for the device."""
+    xp = namespace(array)
+    return xp.minimum(xp.maximum(array, low), high)
+
+
 def abs_in_place(array: Array) -> Array:
     return np.abs(array, out=array) if isinstance(array, np.ndarray) else namespace(array).abs(array)
 

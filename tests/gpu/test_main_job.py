@@ -22,7 +22,7 @@ def test_the_readmes_example(cupy, monkeypatch, caplog):
     with caplog.at_level("INFO", "gpusmooth"):
         exec(example, found)
     assert any("cuda:0" in message for message in caplog.messages)
-    for name in ("trend", "low", "high", "corrected", "images"):
+    for name in ("trend", "low", "high", "clean", "images"):
         assert_allclose(found[name], expected[name], rtol=1e-9, err_msg=name)
 
 

@@ -163,10 +163,11 @@ def squared_product_at(
     for row in range(UNSIGNED(low), UNSIGNED(high)):
         share = influence(x[row], origin, unit, mean, rest, square, lean, constant, linear, quadratic)
         share *= kernel_weight(abs(x[row] - at), nearest, scale, reach)
+        share *= share
         if WEIGHTED:
-            share = (share * weights[row]) * (share if FREEDOM else share * weights[row])
-        else:
-            share *= share
+            share *= weights[row]
+            if not FREEDOM:
+                share *= weights[row]
         total += share * y[row]
         shares += share
         squares += share * share
