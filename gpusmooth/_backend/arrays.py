@@ -207,10 +207,10 @@ def norm(coordinates: Sequence[Array]) -> Array:
     return xp.sqrt(squares)
 
 
-def clamp(array: Array, low: float, high: float) -> Array:
-    """array-api-compat's `clip` selects by a mask, and so would wait for the device."""
-    xp = namespace(array)
-    return xp.minimum(xp.maximum(array, low), high)
+def clipped(values: Array, low: Array | float, high: Array | float) -> Array:
+    """The compatibility layer's `clip` waits for a device, and NumPy's is faster than two steps."""
+    xp = namespace(values)
+    return xp.clip(values, low, high) if is_host(values) else xp.minimum(xp.maximum(values, low), high)
 
 
 def abs_in_place(array: Array) -> Array:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, Index, is_host, namespace
+from .._backend.arrays import ALL, Array, Index, namespace
 from .._data.arrays import as_floats
 
 
@@ -29,12 +29,6 @@ def zeroed(values: Array, kept: Array) -> Array:
         # `where` branches on every cell, which scattered gaps make several times slower.
         return (values.view(np.int64) * kept).view(np.float64)
     return namespace(values).where(kept, values, 0.0)
-
-
-def clipped(values: Array, low: Array | float, high: Array | float) -> Array:
-    """The compatibility layer's `clip` waits for a device, and NumPy's is faster than two steps."""
-    xp = namespace(values)
-    return xp.clip(values, low, high) if is_host(values) else xp.minimum(xp.maximum(values, low), high)
 
 
 def mean_and_deviation(values: Array, counted: Array) -> tuple[Array, Array]:

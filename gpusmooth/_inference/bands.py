@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, clamp, gather, namespace
+from .._backend.arrays import Array, clipped, gather, namespace
 from .._engines.matrix import SmootherMatrix
 from .._execute.task import Length, MatrixOf, Task, Worker
 from .._local.extrapolate import hide_outside
@@ -127,7 +127,7 @@ class _NoiseEstimator:
             residuals = xp.where(collapsed, xp.nan, residuals)
         if geometry.weights is not None:
             residuals *= xp.sqrt(geometry.weights)[..., None]
-        leverage = clamp(self._leverage(plain), 0.0, 1.0)[..., None]
+        leverage = clipped(self._leverage(plain), 0.0, 1.0)[..., None]
         kept = (1.0 - leverage) ** KEPT_POWER
         rows = row_count(geometry)[:, None, None]
         absorbed = xp.sum(1.0 - kept, axis=1, keepdims=True) / rows

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, clamp, is_host, namespace, to_device_of
+from .._backend.arrays import Array, clipped, is_host, namespace, to_device_of
 from .._execute.task import MatrixOf
 from .._local.geometry import Geometry
 from .._local.kernels import KERNELS
@@ -151,5 +151,5 @@ class DifferenceBound:
         ratio = variances[1] / variances[0]
         error = xp.exp(RATIO_ERROR / xp.sqrt(count))
         # The ratio for AR(1) is close to 2 − (1 − φ)^1.7. Far above 2, the differences hold signal alone.
-        bound = 1.0 - clamp(2.0 - ratio * error, 0.0, 1.0) ** (1 / 1.7)
+        bound = 1.0 - clipped(2.0 - ratio * error, 0.0, 1.0) ** (1 / 1.7)
         return xp.where((ratio < 2.0 * error**3) & (4 * count > self._rows), bound, 0.0)

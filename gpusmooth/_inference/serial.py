@@ -5,7 +5,7 @@ Smoothing and correlated errors are reviewed by Opsomer, Wang and Yang 2001, Sta
 
 import numpy as np
 
-from .._backend.arrays import Array, clamp, dot, gather, is_host, namespace, searchsorted, to_host
+from .._backend.arrays import Array, clipped, dot, gather, is_host, namespace, searchsorted, to_host
 from .._local.geometry import Geometry
 
 MOST_CORRELATION = 0.95
@@ -42,7 +42,7 @@ def noise_correlation(of_residuals: Array, if_independent: Array) -> Array:
     # What the fit absorbs is missing from the products as from the squares, and depends on the answer.
     for _ in range(STEPS):
         share = absorbed_share(correlation, if_independent)
-        correlation = clamp(share + (1.0 - share) * of_residuals, 0.0, MOST_CORRELATION)
+        correlation = clipped(share + (1.0 - share) * of_residuals, 0.0, MOST_CORRELATION)
     return correlation
 
 

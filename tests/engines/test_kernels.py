@@ -19,10 +19,11 @@ from gpusmooth._local.kernels import KERNELS, Kernel, KernelName
 from gpusmooth._local.method import Method
 
 ROWS = 20_000
+xp = np  # in a formula, each engine puts its own library here
 # Two that the package has never seen: a polynomial of higher degree than any, and one with a kink.
 STRANGERS = {
     "quadcube": lambda u: (1.0 - u * u * u) * (1.0 - u * u * u) * (1.0 - u * u * u) * (1.0 - u * u * u),
-    "trapezoid": lambda u: 1.5 - u - abs(u - 0.5),
+    "trapezoid": lambda u: 1.5 - u - xp.sqrt((u - 0.5) * (u - 0.5)),
 }
 
 
