@@ -87,7 +87,8 @@ def estimates(device):
     def log_errors(log_factors):
         values = {name: NUMBERS[name] * np.exp(f) for name, f in zip(ESTIMATES, log_factors, strict=True)}
         with patch.multiple(tuning, **values):
-            return np.log([(engine.seconds(work) + overhead) / seconds for engine, work, seconds in measured])
+            # A trial step can make a saving larger than the whole.
+            return np.log([(max(e.seconds(work), 0) + overhead) / seconds for e, work, seconds in measured])
 
     unchanged = np.zeros(len(ESTIMATES))
     fitted = least_squares(lambda factors: np.r_[log_errors(factors), PRIOR_WEIGHT * factors], unchanged).x

@@ -17,7 +17,7 @@ SEARCH_TARGET_NS = 4000.0  # the most that this takes, since tiles discard far r
 SEARCHED_CELLS = 4e6  # shared tiles search again for each block of features, which holds about this many
 SHARED_SETUP_NS = 2e5  # for each matrix product that a pass needs
 SHARED_WEIGHT_NS = 4.0  # making one pair of one of those matrices
-SHARED_PREDICTOR_NS = 4.0  # and more for each predictor after the first
+SHARED_PREDICTOR_NS = 1.5  # and more for each predictor after the first
 PRODUCT_PAIR_NS = 0.035  # multiplying it by one float64 column
 SOLVE_PRODUCT_NS = 2.0  # for each product beyond the first, in solving for one cell
 TILE_MARGIN_ROWS = 32.0  # by which a tile is wider than a window
@@ -111,7 +111,8 @@ SPARSE_RUN_STORED = 64  # for each feature, in the rows that one sparse product 
 # Blocks of features, and threads
 
 BLOCK_CELLS = 2**16  # stay in cache through all their passes
-BLOCK_COLUMNS = 160  # with fewer, a matrix product spends its time on reading the weights
+BLOCK_COLUMNS = 640  # with fewer, a matrix product spends its time on reading the weights
+MOMENT_BLOCK_COLUMNS = 250  # fewer, since each column then has many arrays
 OWN_BLOCK_PAIRS = 2**23  # for features with their own tiles, in one predictor
 OWN_SPATIAL_BLOCK_PAIRS = 2**18  # and in several
 OWN_TOP_K_BLOCK_PAIRS = 2**22  # and with the compiled top-k

@@ -87,9 +87,10 @@ class SharedTiles(SmootherMatrix):
         if 8 * matrices * work.longest * (work.window + tuning.TILE_TARGETS) >= context.memory / 4:
             # The tiles cannot be kept, so there should be few blocks.
             return Blocking(context.memory // feature_bytes, parallel=False)
-        in_cache = max(tuning.BLOCK_CELLS / work.longest, tuning.BLOCK_COLUMNS) * (
-            4 if work.one_matrix else 1
-        )
+        if work.one_matrix:
+            in_cache = max(4 * tuning.BLOCK_CELLS / work.longest, tuning.BLOCK_COLUMNS)
+        else:
+            in_cache = max(tuning.BLOCK_CELLS / work.longest, tuning.MOMENT_BLOCK_COLUMNS)
         return Blocking(context.batch(feature_bytes, in_cache), parallel=True)
 
 
