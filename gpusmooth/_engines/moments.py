@@ -8,7 +8,7 @@ from typing import Any
 
 from .._backend.arrays import Array, Namespace, is_host, namespace
 from .._backend.cuda import elementwise
-from .._local.damping import SUPPORTED
+from .._local.damping import UNDAMPED_Z_SQUARED
 from .._local.geometry import Fit, Geometry
 from .._local.ldl import LDL, least_pivot, lower_triangle
 from .._local.lstsq import WeightedLeastSquares
@@ -75,7 +75,7 @@ def _solve(
             return (*fits, None)
     doubtful = ~systems.sound(least)
     if damped:
-        doubtful |= systems.inverse_form([1.0, *for_value]) * arrays[0] > 1.0 + SUPPORTED
+        doubtful |= systems.inverse_form([1.0, *for_value]) * arrays[0] > 1.0 + UNDAMPED_Z_SQUARED
     if compact and not adaptive:
         doubtful &= arrays[0] > 0  # an empty window is rightly NaN
     return (*fits, doubtful)

@@ -100,11 +100,11 @@ class SparseNeighborhoods(SmootherMatrix):
         """CSR matrices, each with the targets whose rows it holds."""
         from scipy.sparse import csr_array
 
-        rows, first = int(self.geometry.counts[0]), _first_guess(self.work)
-        found, pending = (
-            [],
-            [(targets, max(first, int(self.geometry.neighbors[0]) * self.geometry.method.adaptive))],
-        )
+        geometry, first = self.geometry, _first_guess(self.work)
+        rows = int(geometry.counts[0])
+        fewest = int(geometry.neighbors[0]) if geometry.method.adaptive else 0
+        found = []
+        pending = [(targets, max(first, fewest))]
         while pending:
             targets, k = pending.pop()
             if k < rows:

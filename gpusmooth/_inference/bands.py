@@ -17,14 +17,14 @@ from .._execute.task import Length, MatrixOf, Task, Worker
 from .._local.extrapolate import hide_outside
 from .._local.geometry import Fit, Geometry
 from .._local.smoother import Block, either, prepared
-from .residuals import INTERPOLATING, LEAST_SLOPE, has_collapsed, standardised
+from .residuals import INTERPOLATING, LEAST_SLOPE, at_unit_weight, has_collapsed, standardised
 from .serial import (
     Autocorrelation,
     absorbed_share,
     chance_correlation,
-    inflation,
     noise_correlation,
     sum_of_products,
+    variance_inflation,
 )
 from .statistics import row_count
 from .variances import RowLeverage, at_each_target, variance_factor
@@ -76,7 +76,7 @@ def _band(level: float | None, new_weight: float | None, geometry: Geometry, mat
         variance, freedom, correlation = found[..., :-1], found[..., -1:], noise.correlation
         # The fit absorbs more of correlated noise, so its residuals understate it by more.
         restored = (1.0 - noise.absorbed) / (1.0 - absorbed_share(correlation, noise.absorbed))
-        factor = inflation(correlation, FLAT_WINDOW / noise.absorbed)
+        factor = variance_inflation(correlation, FLAT_WINDOW / noise.absorbed)
         if unit_variance is not None:
             weight = (
                 new_weight if geometry.weight_unit is None else new_weight / geometry.weight_unit[..., None]
@@ -125,8 +125,7 @@ class _NoiseEstimator:
             residuals *= block.robust
             residuals /= xp.maximum(plain.values, LEAST_SLOPE)
             residuals = xp.where(collapsed, xp.nan, residuals)
-        if geometry.weights is not None:
-            residuals *= xp.sqrt(geometry.weights)[..., None]
+        residuals = at_unit_weight(geometry, residuals)
         leverage = clipped(self._leverage(plain), 0.0, 1.0)[..., None]
         kept = (1.0 - leverage) ** KEPT_POWER
         rows = row_count(geometry)[:, None, None]

@@ -15,23 +15,32 @@ from .._execute.task import MatrixOf
 from .._local.geometry import Geometry
 from .._local.kernels import KERNELS
 from .._local.method import Method, neighbors_in_span
-from .serial import Autocorrelation, absorbed_share, chance_correlation, noise_correlation, sum_of_products
+from .residuals import at_unit_weight
+from .serial import (
+    Autocorrelation,
+    absorbed_share,
+    chance_correlation,
+    noise_correlation,
+    sum_of_products,
+    tied_with_next,
+)
 from .statistics import row_count
 
 # Fewer rows cannot tell correlation from signal.
 LEAST_ROWS = 80
 # The pilots are local quadratics of these spans, with at least these many rows.
-WIDE = (0.15, 30)
-NARROW = (0.04, 20)
+WIDE_PILOT = (0.15, 30)
+NARROW_PILOT = (0.04, 20)
 # Such a fit absorbs the noise of this many rows in each window.
 ABSORBED_ROWS = 3.2
-# The lag-1 correlation of its residuals stays below 1 by this many absorbed shares, even for a random walk.
-RANDOM_WALK = 4.0
+# Even if the noise is a random walk, a pilot's residuals have a lag-1 correlation below
+# 1 − this × the share that the pilot absorbs. Residuals that are smoother still hold signal.
+RANDOM_WALK_MARGIN = 4.0
 # An oscillation that the narrow pilot misses has half its period near one of these.
 LATER_LAGS = (3, 4, 6, 8, 11, 15)
-# Of differences, whose order this is, a polynomial of lower degree leaves nothing.
-ORDER = 3
-# The standard error of the log of their ratio at lags 2 and 1, times √rows.
+# `DifferenceBound` takes third differences, which remove any signal that is locally quadratic.
+DIFFERENCE_ORDER = 3
+# The log of their variance at lag 2 over that at lag 1 has a standard error of this over √rows.
 RATIO_ERROR = 2.5
 
 
@@ -49,7 +58,7 @@ class PilotCorrelation:
         self._rows = row_count(geometry)[:, None, None]
         self._autocorrelation = Autocorrelation(geometry)
         self._bound = cache(partial(DifferenceBound, geometry))
-        self._wide, self._narrow = (_Pilot(geometry, matrix_of, *size) for size in (WIDE, NARROW))
+        self._wide, self._narrow = (_Pilot(geometry, matrix_of, *size) for size in (WIDE_PILOT, NARROW_PILOT))
 
     def __call__(self, y: Array) -> SerialNoise:
         residuals, squares = self._wide.residuals(y)
@@ -73,7 +82,7 @@ class PilotCorrelation:
 
         residuals, squares = self._narrow.residuals(y)
         first, absorbed = self._autocorrelation(residuals, squares), self._narrow.absorbed
-        smoother_than_noise = first > 1.0 - RANDOM_WALK * absorbed + chance
+        smoother_than_noise = first > 1.0 - RANDOM_WALK_MARGIN * absorbed + chance
         narrow = noise_correlation(first, absorbed)
 
         correlation = xp.minimum(xp.minimum(wide, narrow + chance), self._bound()(y))
@@ -94,9 +103,7 @@ class _Pilot:
 
     def residuals(self, y: Array) -> tuple[Array, Array]:
         """Those of rows of weight 1, and their sum of squares."""
-        residuals, weights = y - self._matrix.fit(y).values, self._matrix.geometry.weights
-        if weights is not None:
-            residuals *= namespace(y).sqrt(weights)[..., None]
+        residuals = at_unit_weight(self._matrix.geometry, y - self._matrix.fit(y).values)
         return residuals, sum_of_products(residuals, residuals)
 
 
@@ -117,11 +124,11 @@ class DifferenceBound:
     def _stencil(geometry: Geometry, lag: int) -> tuple[list[tuple[slice, Array]], Array]:
         """The rows and (g, n, 1) factors of each term, and how many differences there are."""
         xp, x = namespace(geometry.x[0]), geometry.x[0]
-        parts = [slice(lag * i, x.shape[1] - lag * (ORDER - i)) for i in range(ORDER + 1)]
-        tied = x[:, 1:] == x[:, :-1]
+        parts = [
+            slice(lag * i, x.shape[1] - lag * (DIFFERENCE_ORDER - i)) for i in range(DIFFERENCE_ORDER + 1)
+        ]
+        tied = tied_with_next(geometry)
         edge = xp.zeros_like(tied[:, :1])
-        if geometry.present is not None:
-            tied = tied & geometry.present[:, 1:]
         single = ~(xp.concat([edge, tied], axis=1) | xp.concat([tied, edge], axis=1))
         single = single if geometry.present is None else single & geometry.present
         usable = reduce(and_, (single[:, part] for part in parts))

@@ -58,10 +58,15 @@ def squared_residuals(smoother: Smoother, block: Block, *, leverage: bool = Fals
     return squares, fit
 
 
+def at_unit_weight(geometry: Geometry, residuals: Array) -> Array:
+    """The (g, n, k) residuals that rows of prior weight 1 would have, and so 0 on padding."""
+    if geometry.weights is None:
+        return residuals
+    return residuals * namespace(residuals).sqrt(geometry.weights)[..., None]
+
+
 def _sizes(geometry: Geometry, residuals: Array) -> Array:
-    """The absolute residuals that rows of weight 1 would have."""
-    xp = namespace(residuals)
-    return xp.abs(residuals) * (1.0 if geometry.weights is None else xp.sqrt(geometry.weights)[..., None])
+    return namespace(residuals).abs(at_unit_weight(geometry, residuals))
 
 
 def robust_pilot(geometry: Geometry, matrix_of: MatrixOf) -> Smoother:
@@ -100,11 +105,13 @@ def _collapsed(geometry: Geometry, block: Block, sizes: Array, cutoff: Array) ->
 
 
 def removes_signal(geometry: Geometry, y: Array, robust: Array) -> Array:
-    """(g, 1, 1): whether the rows that (g, n, 1) `robust` weights reject look like signal, not outliers.
+    """(g, 1, 1): whether the rows that (g, n, 1) `robust` weights reject look like signal, not outliers."""
+    removed = _flattens_to_commonest_value(geometry, y, robust)
+    return removed if len(geometry.x) > 1 else removed | _rejects_a_run(geometry, robust)
 
-    Either most rows have one value and the weights have moved the mean more than halfway to it, as with
-    sparse counts. Or rejected rows follow each other along x for longer than chance explains, as at a peak.
-    """
+
+def _flattens_to_commonest_value(geometry: Geometry, y: Array, robust: Array) -> Array:
+    """Most rows have one value, as in sparse counts, and the weights move the mean over halfway to it."""
     xp = namespace(y)
     y = y - xp.min(y, axis=1, keepdims=True)
     offsets = y - median_over_rows(geometry, y)
@@ -112,8 +119,12 @@ def removes_signal(geometry: Geometry, y: Array, robust: Array) -> Array:
     sizes = xp.abs(offsets)
     left = mean_over_rows(geometry, sizes * robust) / mean_over_rows(geometry, robust)
     removed: Array = mostly_tied & (2.0 * left < mean_over_rows(geometry, sizes))
-    if len(geometry.x) > 1:
-        return removed
+    return removed
+
+
+def _rejects_a_run(geometry: Geometry, robust: Array) -> Array:
+    """Rejected rows follow each other along x for longer than chance explains, as at a peak."""
+    xp = namespace(robust)
     rejected = xp.astype(robust == 0, xp.float64)
     share = mean_over_rows(geometry, rejected)
     rows = row_count(geometry)[:, None, None]
@@ -121,10 +132,12 @@ def removes_signal(geometry: Geometry, y: Array, robust: Array) -> Array:
     if geometry.present is not None:
         rejected = xp.where(geometry.present[..., None], rejected, 0.0)
     running = xp.cumulative_sum(rejected[..., 0], axis=1, include_initial=True)
-    ends = xp.minimum(positions(y.shape[1], y) + xp.astype(length[..., 0], xp.int64), y.shape[1])
+    ends = xp.minimum(
+        positions(robust.shape[1], robust) + xp.astype(length[..., 0], xp.int64), robust.shape[1]
+    )
     longest = xp.max(gather(running, ends) - running[:, :-1], axis=1)[:, None, None]
     in_a_run: Array = longest >= length
-    return removed | in_a_run
+    return in_a_run
 
 
 def _pseudo_values(geometry: Geometry, block: Block, fit: Array, robust: Array) -> Array:

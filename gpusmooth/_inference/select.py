@@ -24,7 +24,7 @@ from .._local.smoother import Block, Smoother
 from .candidates import default_factors, default_spans, least_neighbors, narrowest_factors, ranges_and_finest
 from .pilot_correlation import LEAST_ROWS, PilotCorrelation, SerialNoise
 from .residuals import robust_pilot, squared_residuals, standardised, weighted_sum, winsorised
-from .serial import inflation
+from .serial import variance_inflation
 from .statistics import row_count
 from .variances import RowLeverage
 
@@ -164,6 +164,6 @@ class _Candidate:
         if serial is not None:
             # Mallows' Cp has tr(L·C) for tr L, where C is the noise's correlation (Altman 1990, JASA 85:749).
             share = trace / rows
-            excess = share * (inflation(serial.correlation, 1.0 / share) - 1.0)
+            excess = share * (variance_inflation(serial.correlation, 1.0 / share) - 1.0)
             error = error + SERIAL_PENALTY * xp.where(serial.correlation > 0, serial.variance * excess, 0.0)
         return xp.where(mean_square <= floor, -xp.inf, xp.log(error)) + penalty

@@ -11,8 +11,8 @@ from .._local.geometry import Geometry
 MOST_CORRELATION = 0.95
 # A fit is not taken to have absorbed more than this share of the noise's variance.
 MOST_ABSORBED = 0.8
-# Of the fixed-point iteration that allows for it.
-STEPS = 4
+# The correlation and the absorbed share depend on each other, and are found by this many alternations.
+FIXED_POINT_STEPS = 4
 
 
 def chance_correlation(rows: Array) -> Array:
@@ -20,7 +20,7 @@ def chance_correlation(rows: Array) -> Array:
     return 2.0 / namespace(rows).sqrt(rows)
 
 
-def inflation(correlation: Array, window: Array) -> Array:
+def variance_inflation(correlation: Array, window: Array) -> Array:
     """The sum of a row's correlations with the `window` rows around it, itself included.
 
     An average over those rows has about that many times the variance that independence would give it.
@@ -31,7 +31,7 @@ def inflation(correlation: Array, window: Array) -> Array:
 
 def absorbed_share(correlation: Array, if_independent: Array) -> Array:
     """How much of the noise's variance goes into a fit, and so is missing from its residuals."""
-    share = if_independent * inflation(correlation, 1.0 / if_independent)
+    share = if_independent * variance_inflation(correlation, 1.0 / if_independent)
     return namespace(share).minimum(share, namespace(share).maximum(if_independent, MOST_ABSORBED))
 
 
@@ -40,7 +40,7 @@ def noise_correlation(of_residuals: Array, if_independent: Array) -> Array:
     xp = namespace(of_residuals)
     correlation = xp.zeros_like(of_residuals)
     # What the fit absorbs is missing from the products as from the squares, and depends on the answer.
-    for _ in range(STEPS):
+    for _ in range(FIXED_POINT_STEPS):
         share = absorbed_share(correlation, if_independent)
         correlation = clipped(share + (1.0 - share) * of_residuals, 0.0, MOST_CORRELATION)
     return correlation
@@ -56,6 +56,13 @@ def sum_of_products(left: Array, right: Array) -> Array:
     return namespace(left).sum(left * right, axis=1, keepdims=True)
 
 
+def tied_with_next(geometry: Geometry) -> Array:
+    """(g, n − 1): whether a row's one predictor equals that of the next row. Padding is no tie."""
+    (x,) = geometry.x
+    tied: Array = x[:, 1:] == x[:, :-1]
+    return tied if geometry.present is None else tied & geometry.present[:, 1:]
+
+
 class Autocorrelation:
     """The correlation of each residual with a later one."""
 
@@ -63,10 +70,7 @@ class Autocorrelation:
         xp, x = namespace(geometry.x[0]), geometry.x[0]
         self._geometry = geometry
         self._ties: tuple[Array, Array] | None = None
-        tied = x[:, 1:] == x[:, :-1]
-        if len(geometry.x) == 1 and to_host(
-            xp.any(tied if geometry.present is None else tied & geometry.present[:, 1:])
-        ):
+        if len(geometry.x) == 1 and to_host(xp.any(tied_with_next(geometry))):
             ends = xp.minimum(searchsorted(x, x, "right"), geometry.column(geometry.counts))
             self._ties = searchsorted(x, x), ends
 

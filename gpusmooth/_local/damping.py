@@ -9,14 +9,14 @@ from typing import Any
 
 from .._backend.arrays import Array, dot, namespace
 
-# No target within this z² is damped. The end of an evenly filled window has about 3, and 9 at degree 2.
-SUPPORTED = 49.0
+# No target within this z² is damped. The end of an even, flat window has 3, and 8 at degree 2.
+UNDAMPED_Z_SQUARED = 49.0
 
 
 def may_need_damping(leverage: Any, total: Any) -> Any:
     """A cheap test, for arrays or in a compiled loop, from a window's `total` of weights up to 1."""
     distance = leverage * total - 1.0
-    return (distance > SUPPORTED) & (distance > total)
+    return (distance > UNDAMPED_Z_SQUARED) & (distance > total)
 
 
 def term_shares(kernel: Array, weights: Array, at_rows: Array, at_target: Array, predictors: int) -> Array:
@@ -29,7 +29,7 @@ def term_shares(kernel: Array, weights: Array, at_rows: Array, at_target: Array,
     xp = namespace(weights)
     nearness = kernel / xp.max(kernel, axis=-1, keepdims=True)
     of_rows = xp.where(nearness > 0, nearness * xp.sum(at_rows[1:, ...] ** 2, axis=0), 0.0)
-    limit = xp.maximum(xp.maximum(xp.max(of_rows, axis=-1), 1.0 / dot(weights, weights)), SUPPORTED)
+    limit = xp.maximum(xp.maximum(xp.max(of_rows, axis=-1), 1.0 / dot(weights, weights)), UNDAMPED_Z_SQUARED)
     shares = [xp.ones_like(limit)]
     for end in (1 + predictors, at_target.shape[-1]):
         distance = xp.sum(at_target[..., 1:end] ** 2, axis=-1)

@@ -2,7 +2,7 @@
 
 import math
 
-from ..._local.damping import SUPPORTED, may_need_damping
+from ..._local.damping import UNDAMPED_Z_SQUARED, may_need_damping
 from ..._local.lstsq import IDENTIFIED_SHARE, SPREAD_SHARE
 from .window import (
     DAMPED,
@@ -35,7 +35,9 @@ def damping_limit(
         if WEIGHTED:
             weight *= w[row]
         squares += (weight / total) * (weight / total)
-    return max(max(farthest / kernel_weight(nearest, nearest, scale, reach), 1.0 / squares), SUPPORTED)
+    return max(
+        max(farthest / kernel_weight(nearest, nearest, scale, reach), 1.0 / squares), UNDAMPED_Z_SQUARED
+    )
 
 
 def stable_fit(
