@@ -196,6 +196,13 @@ def dot(left: Array, right: Array) -> Array:
     return xp.sum(left * right, axis=-1) if is_cupy(left) else xp.vecdot(left, right)
 
 
+def column_dots(left: Array, right: Array) -> Array:
+    """Sum the products of two (..., r, k) arrays over r. NumPy can do so without storing them."""
+    if isinstance(left, np.ndarray):
+        return cast(Array, np.einsum("...rk,...rk->...k", left, right))
+    return namespace(left).sum(left * right, axis=-2)
+
+
 def norm(coordinates: Sequence[Array]) -> Array:
     """The distance of points from the origin."""
     xp = namespace(coordinates[0])

@@ -6,13 +6,13 @@ from operator import add
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, namespace
+from .._backend.arrays import Array, HostArray, column_dots, namespace
 from .._backend.context import Context
 from .._data.arrays import as_floats
 from .._local.method import Method
 from .readings import LEAST_NOISE, TINY, Readings, Trends, robust_scale
 from .sequence import Sequence
-from .sums import column_dots, column_sums
+from .sums import column_sums
 from .windows import Weighted, Window
 
 # Full widths at half maximum, in anchors. The last is all but one polynomial through a usual batch.

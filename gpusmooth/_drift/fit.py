@@ -12,14 +12,14 @@ Without QCs, the curve is fitted to the study samples, less their protected effe
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backend.arrays import Array, HostArray
+from .._backend.arrays import Array, HostArray, column_dots
 from .._data.arrays import as_floats
 from .banded import Interpolation
 from .protect import ProtectedEffects
 from .readings import TINY, Readings, Trends
 from .segments import Segments
 from .steps import StepLocator
-from .sums import column_dots, column_sums, flagged_columns
+from .sums import column_sums, flagged_columns
 from .table import Block, Table
 from .witnesses import OUTLIER, Departures, Steps, Witnesses
 

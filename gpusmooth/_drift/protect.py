@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, namespace
+from .._backend.arrays import Array, HostArray, column_dots, namespace
 from .._backend.context import Context
 from .._data.kinds import is_pandas, is_polars
 from .._data.matrix import Matrix
 from .banded import Groups
 from .readings import TINY
 from .sequence import Sequence, host_labels, refuse_gaps, short_runs, sorted_labels
-from .sums import column_dots, column_sums
+from .sums import column_sums
 
 # Without QCs, effects are found within runs of at most this many samples, over which drift is small.
 LONGEST_RUN = 12

@@ -2,11 +2,11 @@
 
 import math
 
-from .._backend.arrays import Array, clipped, namespace
+from .._backend.arrays import Array, clipped, column_dots, namespace
 from .banded import Groups
 from .fit import Fit
 from .readings import LEAST_NOISE, TINY
-from .sums import column_dots, column_sums, mean_and_deviation
+from .sums import column_sums, mean_and_deviation
 from .table import Block
 
 MEASURES = ("rsd_before", "rsd_after", "d_ratio", "detected", "batch_r2")

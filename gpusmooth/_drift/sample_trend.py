@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, namespace
+from .._backend.arrays import Array, HostArray, column_dots, namespace
 from .._backend.context import Context
 from .banded import Banded, Groups
 from .readings import TINY
 from .sequence import Sequence, short_runs
-from .sums import column_dots, column_sums
+from .sums import column_sums
 
 # The σ of the Gaussian window, in usual steps from QC to QC, and its reach in σ.
 WIDTH, REACH = 3.0, 3.0

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, namespace
+from .._backend.arrays import Array, HostArray, column_dots, namespace
 from .._backend.context import Context
 from .readings import LEAST_NOISE
-from .sums import column_dots, flagged_columns
+from .sums import flagged_columns
 
 # The ridge on the samples' covariance, as a share of the QCs' total variance. A pattern that varies much
 # more than this among the samples is biology.

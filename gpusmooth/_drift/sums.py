@@ -4,18 +4,13 @@ import math
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, Index, namespace
+from .._backend.arrays import ALL, Array, Index, column_dots, namespace
 from .._data.arrays import as_floats
 
 
 def column_sums(values: Array) -> Array:
     """Sum (r, k) values over r, as a product, which is faster than `sum` for short columns."""
     return namespace(values).ones_like(values[:, 0]) @ values
-
-
-def column_dots(left: Array, right: Array) -> Array:
-    """Sum the products of two (r, k) arrays over r. NumPy can do so without storing them."""
-    return np.einsum("rk,rk->k", left, right) if isinstance(left, np.ndarray) else column_sums(left * right)
 
 
 def column_counts(flags: Array) -> Array:

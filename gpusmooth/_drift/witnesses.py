@@ -6,11 +6,11 @@ too. If the QCs are at fault, it stays. The samples never set the trend themselv
 
 from typing import NamedTuple
 
-from .._backend.arrays import ALL, Array, Index, clipped, namespace
+from .._backend.arrays import ALL, Array, Index, clipped, column_dots, namespace
 from .._data.arrays import as_floats
 from .readings import TINY, Readings
 from .segments import Segments
-from .sums import column_dots, column_sums, flagged_columns, shifted
+from .sums import column_sums, flagged_columns, shifted
 
 # The share of the samples' variance that no averaging removes, since neighbours may be alike in biology.
 CORRELATION = 0.1

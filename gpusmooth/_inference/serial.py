@@ -3,9 +3,7 @@
 Smoothing and correlated errors are reviewed by Opsomer, Wang and Yang 2001, Stat Sci 16:134.
 """
 
-import numpy as np
-
-from .._backend.arrays import Array, clipped, dot, gather, is_host, namespace, searchsorted, to_host
+from .._backend.arrays import Array, clipped, column_dots, dot, gather, namespace, searchsorted, to_host
 from .._local.geometry import Geometry
 
 MOST_CORRELATION = 0.95
@@ -50,10 +48,7 @@ def sum_of_products(left: Array, right: Array) -> Array:
     """(g, 1, k), from (g, n, k) arrays."""
     if left.shape[2] == 1:
         return dot(left[..., 0], right[..., 0])[:, None, None]
-    if is_host(left):
-        sums: Array = np.einsum("gnk,gnk->gk", left, right)  # without the temporary
-        return sums[:, None, :]
-    return namespace(left).sum(left * right, axis=1, keepdims=True)
+    return column_dots(left, right)[:, None, :]
 
 
 def tied_with_next(geometry: Geometry) -> Array:
