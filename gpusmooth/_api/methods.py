@@ -11,13 +11,15 @@ from .._backend.arrays import HostArray
 from .._data.options import flag, one_of, positive_number, positive_numbers, whole_number
 from .._data.table import Table
 from .._execute.plan import Arguments, Returned
-from .._local.kernels import KERNELS, KernelName
+from .._local.interpolate import MOST_PREDICTORS
+from .._local.kernels import KERNELS, Kernel, KernelName
 from .._local.method import Extrapolation, Method, Noise, neighbors_in_span
 from .hints import Degree, Surface
 
 DEFAULT_SPAN = 0.3
 MOST_ITERATIONS = 1000
 MOST_TERMS = 66
+MOST_TRUNCATE = 20  # far beyond, weights and their squares would underflow
 
 
 def refuses(**messages: str) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
@@ -65,9 +67,10 @@ def loess_method(
         interpolate=one_of(surface, "surface", get_args(Surface)) == "interpolate",
         noise=one_of(noise, "noise", get_args(Noise)),
     )
-    if method.interpolate and method.predictors > 1:
+    if method.interpolate and method.predictors > MOST_PREDICTORS:
         raise ValueError(
-            f"surface='interpolate' needs one predictor, but x has {method.predictors}; use 'exact'"
+            f"surface='interpolate' takes at most {MOST_PREDICTORS} predictors, "
+            f"but x has {method.predictors}; use 'exact'"
         )
     _check_terms(method)
     return method
@@ -112,12 +115,13 @@ def kernel_method(
     *,
     kernel: KernelName,
     degree: Degree,
+    truncate: float | None = None,
     extrapolate: Extrapolation = "auto",
     noise: Noise = "auto",
 ) -> Method:
     """A method that still has a bandwidth of 1."""
     method = Method(
-        kernel=KERNELS[one_of(kernel, "kernel", KERNELS)],
+        kernel=_kernel(kernel, truncate),
         degree=whole_number(degree, "degree", 0, 2),
         predictors=table.predictors,
         bandwidth=(1.0,) * table.predictors,
@@ -126,6 +130,17 @@ def kernel_method(
     )
     _check_terms(method)
     return method
+
+
+def _kernel(name: KernelName, truncate: float | None) -> Kernel:
+    kernel = KERNELS[one_of(name, "kernel", KERNELS)]
+    if truncate is None:
+        return kernel
+    if kernel.compact:
+        raise ValueError(f"truncate cuts the Gaussian, and kernel={name!r} already ends at its bandwidth")
+    if positive_number(truncate, "truncate") > MOST_TRUNCATE:
+        raise ValueError(f"truncate counts σ, up to {MOST_TRUNCATE}; got {truncate}. None cuts nothing")
+    return Kernel(name, float(truncate))
 
 
 def _check_terms(method: Method) -> None:

@@ -13,7 +13,7 @@ from .._execute.plan import Plan, entry_point, lazy_plan
 from .._execute.run import plan_table, run
 from .._execute.task import FIT, TRANSPOSED, workload
 from .._inference.select import automatic, selection_workload
-from .._local.kernels import KernelName
+from .._local.kernels import KERNELS, KernelName
 from .._local.method import DEFAULT_SIGMA_RATIO, Extrapolation, Method
 from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Targets, Values, Widths
 from .methods import DEFAULT_SPAN, checked_spans, is_auto, kernel_method, loess_method
@@ -129,6 +129,7 @@ def kernel_smooth(
     bandwidth: Widths | Auto | None = None,
     fwhm: Widths | Auto | None = None,
     kernel: KernelName = "gaussian",
+    truncate: float | None = None,
     degree: Degree = 0,
     weights: ArrayLike | None = None,
     extrapolate: Extrapolation = "auto",
@@ -181,14 +182,14 @@ def kernel_smooth(
     array([5., 6.])
     """
     table = Table(x, y, at, weights, False, axis, lazy=True)
-    method = kernel_method(table, kernel=kernel, degree=degree, extrapolate=extrapolate)
+    method = kernel_method(table, kernel=kernel, truncate=truncate, degree=degree, extrapolate=extrapolate)
     name, width = given_width("bandwidth", bandwidth, fwhm)
     if is_auto(width):
         return _plan(table, method, None, device)
     each_feature = table.predictors == 1 and table.y.count != 1 and np.shape(width) not in ((), (1,))
     width = (table.labels.features if each_feature else table.labels.predictors)(width, name)
     widths = positive_numbers(table.ruler.length(width, name), name)
-    widths = widths / (method.kernel.fwhm if name == "fwhm" else 1.0)
+    widths = widths / (KERNELS[kernel].fwhm if name == "fwhm" else 1.0) * (method.kernel.truncate or 1.0)
     if each_feature:
         return _plan(table, method, table.per_feature(widths, name), device)
     method = method._replace(bandwidth=one_per(widths, name, table.predictors, "predictor"))

@@ -24,6 +24,7 @@ from .._backend.context import Context
 from .._local.geometry import Fit, Geometry, Tile
 from .._local.ldl import lower_triangle
 from .._local.lstsq import WeightedLeastSquares
+from .._local.method import RareOption
 from .._local.pipeline import local_regression
 from .moments import moment_matrices, solve_moments
 from .protocol import Compiler, Workload
@@ -45,6 +46,7 @@ class SmootherMatrix:
     shared: ClassVar[bool]
     compiler: ClassVar[Compiler] = None
     reads_sparse: ClassVar[bool] = False
+    options: ClassVar[tuple[RareOption, ...]] = ()
 
     def __init__(self, work: Workload, context: Context, geometry: Geometry, passes: int = 1) -> None:
         self.work = work
@@ -69,7 +71,7 @@ class SmootherMatrix:
 
     @property
     def _stacks_tiles(self) -> bool:
-        return self.columns > 1 and not self.context.on_host and self.geometry.method.predictors == 1
+        return self.columns > 1 and not self.context.on_host and self.geometry.method.on_a_line
 
     def tile_start_pairs(self) -> float:
         if self.context.on_host:
@@ -236,12 +238,12 @@ class SmootherMatrix:
         None stands for a variance of 1 in every row.
         """
 
-        def squares_and_leverage(regression: WeightedLeastSquares, tile: Tile, robust: Array | None) -> Array:
-            fit = regression.fit(None, robust, leverage=True)
-            scaled = fit.values if variances is None else fit.values * gather(variances, tile.rows).mT
+        def squares_and_leverage(regression: WeightedLeastSquares, variances: Any, robust: Any) -> Array:
+            fit = regression.fit(None, None if robust is None else robust[..., 0], leverage=True)
+            scaled = fit.values if variances is None else fit.values * variances.mT
             return self.context.xp.concat([dot(fit.values, scaled)[..., None], fit.leverage], axis=-1)
 
-        both = self._for_each_target(squares_and_leverage, 2, robust)
+        both = self.for_each_target(squares_and_leverage, 2, variances, robust)
         return Fit(both[..., :1], leverage=both[..., 1:])
 
     def fit_variance(self, variances: Array) -> tuple[Array, Array]:
@@ -276,25 +278,24 @@ class SmootherMatrix:
         """(g, m, 1): above 0 where a window could not identify every term of the polynomial."""
         xp = self.context.xp
 
-        def count(regression: WeightedLeastSquares, tile: Tile, robust: Array | None) -> Array:
+        def count(regression: WeightedLeastSquares, robust: Array | None) -> Array:
             none = xp.zeros_like(regression.kernel_weights[..., :1])
-            return reduce(add, (xp.astype(~kept, none.dtype) for kept in regression.basis(robust).kept), none)
+            basis = regression.basis(None if robust is None else robust[..., 0])
+            return reduce(add, (xp.astype(~kept, none.dtype) for kept in basis.kept), none)
 
-        return self._for_each_target(count, 1, robust)
+        return self.for_each_target(count, 1, robust)
 
-    def _for_each_target(
-        self,
-        describe: Callable[[WeightedLeastSquares, Tile, Array | None], Array],
-        count: int,
-        robust: Array | None,
-    ) -> Array:
-        """Put together the `count` numbers that `describe` gives for each target of a tile."""
+    def for_each_target(self, describe: Callable[..., Array], count: int, *of_rows: Array | None) -> Array:
+        """Put together the `count` numbers that `describe` gives for each target of a tile.
+
+        It takes the tile's regressions, then the tile's rows of each (g, n, k) array.
+        """
         regress, at = self.regress(), self.geometry.at[0]
         numbers = empty((*at.shape, count), at)
 
         def describe_stack(stack: Stack) -> None:
-            own = None if robust is None else gather(robust[..., 0], stack.tile.rows)
-            found = describe(regress(stack.tile), stack.tile, own)
+            own = (None if array is None else gather(array, stack.tile.rows) for array in of_rows)
+            found = describe(regress(stack.tile), *own)
             for part, within in stack.parts:
                 numbers[:, part.targets, :] = found[(*within[:2], ALL)]
 
@@ -337,7 +338,7 @@ class SmootherMatrix:
         groups, rows = geometry.x[0].shape
         every_row = positions(rows, geometry.x[0])
         diagonal = self.tiling.to_tile_order(every_row[None, :])
-        if geometry.method.predictors == 1 and (groups == 1 or self.context.on_host):
+        if geometry.method.on_a_line and (groups == 1 or self.context.on_host):
             tiles = [_with_one_band(tile) for tile in self.tiles()]
         else:
             tiles = whole_rows(geometry, self.tile_size())

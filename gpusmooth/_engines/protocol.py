@@ -6,7 +6,7 @@ from .. import _tuning as tuning
 from .._backend.context import Context, DeviceKind
 from .._data.columns import Sparsity
 from .._local.geometry import Geometry
-from .._local.method import Method
+from .._local.method import Method, RareOption
 
 if TYPE_CHECKING:
     from .matrix import SmootherMatrix
@@ -103,6 +103,10 @@ class Engine(Protocol):
     name: str
     shared: bool  # whether it takes one geometry with many columns, or many geometries with one each
     reads_sparse: bool  # whether its y is a `SparseBlock`
+
+    @property
+    def options(self) -> tuple[RareOption, ...]:
+        """Those that it knows."""
 
     @property
     def compiler(self) -> Compiler: ...

@@ -21,6 +21,7 @@ class SparseProducts(SmootherMatrix):
     name = "sparse_products"
     shared = True
     reads_sparse = True
+    options = ("min_bandwidth",)
 
     @staticmethod
     def supports(work: Workload) -> bool:

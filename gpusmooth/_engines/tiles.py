@@ -1,8 +1,11 @@
 """The two generic engines, which are `SmootherMatrix` as it is and support everything."""
 
+from typing import get_args
+
 from .. import _tuning as tuning
 from .._backend.context import Context
 from .._local.ldl import lower_triangle
+from .._local.method import RareOption
 from .matrix import SmootherMatrix
 from .protocol import (
     Blocking,
@@ -47,6 +50,7 @@ class SharedTiles(SmootherMatrix):
 
     name = "shared_tiles"
     shared = True
+    options = get_args(RareOption)
 
     @staticmethod
     def supports(work: Workload) -> bool:
@@ -99,6 +103,7 @@ class OwnTiles(SmootherMatrix):
 
     name = "own_tiles"
     shared = False
+    options = get_args(RareOption)
 
     @staticmethod
     def supports(work: Workload) -> bool:

@@ -24,7 +24,7 @@ from .._backend.arrays import (
     to_host,
     unsort,
 )
-from .._local.geometry import Geometry, Tile
+from .._local.geometry import Geometry, Tile, wrapped
 from .._local.kernels import Windows, window_rule
 from .._local.neighbors import SortedSearch
 from .._local.pipeline import NeighborSearch, TopK
@@ -80,7 +80,7 @@ class Tiling:
         self._stacks: list[Stack] | None = None
         (groups, rows), targets = geometry.x[0].shape, geometry.at[0].shape[1]
         self.neighbors: NeighborSearch
-        if geometry.method.predictors == 1:
+        if geometry.method.on_a_line:
             self.neighbors = SortedSearch(geometry)
             tiles = bands(geometry, self.neighbors.every_window, size, on_host=is_host(geometry.x[0]))
             if stacked and len(tiles) > 1:
@@ -125,16 +125,23 @@ class Tiling:
         q = int(geometry.neighbors[0])
         factor = geometry.bandwidth_factors()[0]
         window = window_rule(method.kernel, method.adaptive, np.where, np.hypot)
+        floor = float(to_host(geometry.least_bandwidth())[0, 0])
+        periods = [
+            (i, to_host(period)) for i, period in enumerate(geometry.periods() or ()) if period is not None
+        ]
         pending = [(0, at.shape[1], np.arange(x.shape[1]))]
         while pending:
             first, last, rows = pending.pop()
             low = at[:, first:last].min(axis=1, keepdims=True)
             high = at[:, first:last].max(axis=1, keepdims=True)
             points = x[:, rows]
+            for i, period in periods:  # each row is taken on the turn nearest to these targets
+                centre = (low[i] + high[i]) / 2
+                points[i] = centre + wrapped(points[i] - centre, period[0])
             # Moving a target changes its distance to any k-th row by no more than the move.
             bound = np.asarray(norm(list(points - (low + high) / 2))) + math.dist(low[:, 0], high[:, 0]) / 2
             h = np.partition(bound, q - 1)[q - 1] if method.adaptive else np.float64(1.0)
-            reach = max(h * method.adaptive, window(h * factor, bound.min(), 0.0)[1]) * (1 + 1e-5)
+            reach = max(h * method.adaptive, window(max(h * factor, floor), bound.min(), 0.0)[1]) * (1 + 1e-5)
             within = np.asarray(norm(list(points - np.clip(points, low, high))) <= reach)
             rows = rows[within] if within.any() else rows[:1]
             if last - first > tuning.TILE_TARGETS and (last - first) * len(rows) > self._size.start_pairs:

@@ -51,7 +51,13 @@ def best_engine(work: Workload, *, shared: bool) -> Choice:
 # Choosing the device and then the groups asks the same, which would add a tenth to a small call.
 @lru_cache(16)
 def _best_engine(work: Workload, shared: bool, chosen: Settings, numba_may_work: bool) -> Choice:
-    able = {engine.name: engine for engine in ENGINES if engine.shared is shared and engine.supports(work)}
+    able = {
+        engine.name: engine
+        for engine in ENGINES
+        if engine.shared is shared
+        and work.method.rare_options.issubset(engine.options)
+        and engine.supports(work)
+    }
     for name in chosen.engines:
         if name in able:
             return Choice(able[name], 0.0)

@@ -3,21 +3,21 @@
 import math
 
 from .._backend.arrays import Array, namespace, positions
-from .geometry import Box, Geometry, bounding_box
+from .geometry import Box, Geometry, fitted_box
 
 
 def held_within(geometry: Geometry) -> Box | None:
     """The box beyond which the fit keeps its value at the edge, or None if it is held nowhere."""
     rule = geometry.method.extrapolate
     if rule in ("constant", "nan"):
-        return bounding_box(geometry.x)
+        return fitted_box(geometry)
     if rule == "polynomial" or geometry.extent is None:
         return None
     xp = namespace(geometry.x[0])
     # Only where the feature stops short. Targets beyond the table's end are ones that the caller asked for.
     return tuple(
         (xp.where(low > first, low, -math.inf), xp.where(high < last, high, math.inf))
-        for (low, high), (first, last) in zip(bounding_box(geometry.x), geometry.extent, strict=True)
+        for (low, high), (first, last) in zip(fitted_box(geometry), geometry.extent, strict=True)
     )
 
 
@@ -35,7 +35,8 @@ def hold_columns(geometry: Geometry, prior: Array, values: Array) -> tuple[Array
     own for that. It is enough to look the ends up if they are among the targets.
     """
     xp, rule = namespace(values), geometry.method.extrapolate
-    if rule == "polynomial":
+    periods = geometry.method.period or [None] * len(geometry.x)
+    if rule == "polynomial" or None not in periods:
         return values, None
     present = prior > 0
     if len(geometry.x) == 1 and geometry.at[0] is geometry.x[0] and rule != "nan":
@@ -48,7 +49,8 @@ def hold_columns(geometry: Geometry, prior: Array, values: Array) -> tuple[Array
         return values, None
     reached = [
         xp.any(present & (x == end)[..., None], axis=(0, 1))
-        for x, ends in zip(geometry.x, bounding_box(geometry.x), strict=True)
+        for x, ends, period in zip(geometry.x, fitted_box(geometry), periods, strict=True)
         for end in ends
+        if period is None
     ]
     return values, ~xp.all(xp.stack(reached), axis=0)

@@ -5,7 +5,8 @@ share their rows are one geometry with k columns. Features with gaps or an x of 
 with one column each. So the same code serves both.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from .._backend.arrays import (
     Array,
     HostArray,
     Index,
+    differences,
     gather,
     namespace,
     nth_true,
@@ -22,10 +24,12 @@ from .._backend.arrays import (
     to_device_of,
     to_host,
 )
+from .kernels import RIM
 from .method import Method
 
 Points: TypeAlias = tuple[Array, ...]  # one (g, n) array for each predictor
 Box: TypeAlias = tuple[tuple[Array, Array], ...]  # the (g, 1) lowest and highest x of each predictor
+Periods: TypeAlias = tuple[Array | None, ...]  # (g, 1) for each predictor that wraps
 
 
 class Tile(NamedTuple):
@@ -58,6 +62,7 @@ class Geometry(NamedTuple):
     extent: Box | None = None  # of the table's x, if some of its rows are absent here
     damped: Box | None = None  # where targets may be damped; `smoother.prepared` sets it
     rows_among_targets: Array | None = None  # (g, n): their places, if the targets are the table's rows
+    units: Points | None = None  # (g, 1) each: what `smoother.prepared` has divided several predictors by
 
     @classmethod
     def of(cls, method: Method, x: Points, widths: HostArray, weights: Array | None = None) -> "Geometry":
@@ -98,6 +103,7 @@ class Geometry(NamedTuple):
             None if self.weight_unit is None else self.weight_unit[some, :],
             part_of_box(self.extent, some),
             part_of_box(self.damped, some),
+            units=self.units and tuple(unit[some, :] for unit in self.units),
         )
 
     def column(self, values: HostArray) -> Array | int | float:
@@ -107,6 +113,32 @@ class Geometry(NamedTuple):
     def row_at(self, array: Array, index: HostArray) -> Array:
         """Take one row of each geometry, by (g,) positions, from a (g, n, ...) array."""
         return gather(array, to_device_of(index[:, None], array))
+
+    def periods(self) -> Periods | None:
+        """In the units that x now has."""
+        if self.method.period is None:
+            return None
+        lengths = enumerate(self.method.period)
+        return tuple(None if length is None else self._scaled(length, i) for i, length in lengths)
+
+    def bandwidths(self, distances: Array) -> Array:
+        """From the (g, t) distances to the q-th nearest rows, or from ones if the windows do not adapt."""
+        method = self.method
+        bandwidths = distances * self.column(self.bandwidth_factors())
+        if method.min_bandwidth is None:
+            return bandwidths
+        return namespace(distances).maximum(bandwidths, self.least_bandwidth())
+
+    def least_bandwidth(self) -> Array:
+        """(g, 1). Several predictors have one unit if there is such a floor."""
+        return self._scaled((self.method.min_bandwidth or 0.0) * self.method.sigma_ratio, 0)
+
+    def _scaled(self, length: float, predictor: int) -> Array:
+        xp = namespace(self.x[0])
+        if self.units is None:
+            return xp.full_like(self.x[0][:, :1], length)
+        # A predictor that is left out of the distances has an infinite unit, and is 0 throughout.
+        return xp.where(xp.isfinite(self.units[predictor]), length / self.units[predictor], 1e-100)
 
     def bandwidth_factors(self) -> HostArray:
         """(g,): the bandwidth over the q-th distance or, if it does not adapt, the bandwidth itself.
@@ -119,7 +151,9 @@ class Geometry(NamedTuple):
         if method.predictors > 1:
             return self.widths
         factors = self.widths * method.bandwidth[0]
-        if method.relative:
+        if method.relative and method.period is not None:
+            factors = factors * np.array(method.period)
+        elif method.relative:
             extent = to_host(self.x[0][:, -1] - self.x[0][:, 0])
             factors = factors * np.where(extent > 0, extent, 1e150)  # a single x serves every target
         return factors
@@ -128,6 +162,29 @@ class Geometry(NamedTuple):
 def part_of_box(box: Box | None, some: slice | HostArray) -> Box | None:
     """That of some geometries."""
     return box and tuple((low[some, :], high[some, :]) for low, high in box)
+
+
+def wrapped(offsets: Array, period: Array) -> Array:
+    """From −period/2 up to period/2. A row half a turn away lies behind, however its offset is rounded."""
+    return offsets - period * namespace(offsets).floor(offsets / period + (0.5 + RIM))
+
+
+def offsets_to_rows(x: Points, at: Points, periods: Periods | None) -> Iterator[Array]:
+    """For each predictor, the (g, t, r) signed differences from (g, t) targets to (g, r) rows."""
+    for rows, targets, period in zip(x, at, periods or [None] * len(x), strict=True):
+        offsets = differences(rows, targets)
+        yield offsets if period is None else wrapped(offsets, period[..., None])
+
+
+def fitted_box(geometry: Geometry) -> Box:
+    """That of the rows. A predictor that wraps has no ends."""
+    box, period = bounding_box(geometry.x), geometry.method.period
+    if period is None:
+        return box
+    return tuple(
+        (low, high) if length is None else (low - math.inf, high + math.inf)
+        for (low, high), length in zip(box, period, strict=True)
+    )
 
 
 def bounding_box(x: Points) -> Box:

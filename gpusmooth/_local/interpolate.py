@@ -12,6 +12,7 @@ from .geometry import Fit, Geometry, Prepare, bounding_box
 CELL = 0.2
 # The tree's box reaches past the data by this share of their range.
 MARGIN = 0.005
+MOST_PREDICTORS = 1
 
 
 class InterpolatedSurface:

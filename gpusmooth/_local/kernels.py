@@ -27,6 +27,7 @@ MOST_ROUNDING = 1e-6
 
 Profile = Callable[[Any], Any]
 xp: Namespace = NUMPY  # in a profile, whichever library or compiler runs it
+TRUNCATE = 1.0  # in a profile, its kernel's `truncate`
 
 
 def _tricube(u: Any) -> Any:
@@ -36,6 +37,10 @@ def _tricube(u: Any) -> Any:
     u += 1.0
     u *= u * u
     return u
+
+
+def _truncated_gaussian(u: Any) -> Any:
+    return xp.exp(u * u * (-0.5 * TRUNCATE * TRUNCATE))
 
 
 # Weight against u = distance / bandwidth, falling from 1 at u = 0 and cut at u = 1. It may overwrite u.
@@ -65,10 +70,11 @@ class Kernel:
     """An entry of `PROFILES`, and what follows from its formula."""
 
     name: str
+    truncate: float | None = None  # makes the Gaussian a compact kernel, whose bandwidth is this many σ
 
     @cached_property
     def compact(self) -> bool:
-        return PROFILES[self.name] is not None
+        return PROFILES[self.name] is not None or self.truncate is not None
 
     @cached_property
     def vanishes(self) -> bool:
@@ -99,12 +105,13 @@ class Kernel:
 
     def profile(self, library: Namespace | None) -> Profile:
         """The formula of a compact kernel, with `library` as its `xp`."""
-        return _in_library(PROFILES[self.name], library)
+        return _in_library(PROFILES[self.name] or _truncated_gaussian, library, self.truncate)
 
 
 @cache
-def _in_library(profile: FunctionType, library: Namespace | None) -> Profile:
-    return FunctionType(profile.__code__, {**profile.__globals__, "xp": library}, profile.__name__)
+def _in_library(profile: FunctionType, library: Namespace | None, truncate: float | None) -> Profile:
+    names = {**profile.__globals__, "xp": library, "TRUNCATE": truncate}
+    return FunctionType(profile.__code__, names, profile.__name__)
 
 
 KERNELS = {name: Kernel(name) for name in PROFILES}

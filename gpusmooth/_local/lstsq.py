@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, differences, dot, empty, is_host, namespace
+from .._backend.arrays import Array, HostArray, dot, empty, is_host, namespace
 from .damping import may_need_damping, term_shares
-from .geometry import Box, Fit, Points, part_of_box
+from .geometry import Box, Fit, Periods, Points, offsets_to_rows, part_of_box, wrapped
 from .kernels import Windows
 from .ldl import LDL, lower_triangle
 
@@ -62,6 +62,7 @@ class WeightedLeastSquares(NamedTuple):
     windows: Windows
     degree: int
     damped: Box | None = None  # as in `Geometry`
+    periods: Periods | None = None
 
     def fit(
         self, y: Array | None, robust: Array | None = None, *, slopes: bool = False, leverage: bool = False
@@ -129,11 +130,9 @@ class WeightedLeastSquares(NamedTuple):
         xp = namespace(weights)
         rounding = self.windows.rounding[..., None]
         rows, targets, unit = [], [], xp.ones_like(rounding)
-        for x, at in zip(self.x, self.at, strict=True) if self.degree else ():
+        for offset in offsets_to_rows(self.x, self.at, self.periods) if self.degree else ():
             # Damping looks at rejected rows too. The weights of proxy points may be negative.
-            offset = xp.where(
-                xp.abs(self.kernel_weights if self.damped else weights) > 0, differences(x, at), 0.0
-            )
+            offset = xp.where(xp.abs(self.kernel_weights if self.damped else weights) > 0, offset, 0.0)
             extent = xp.max(xp.abs(offset), axis=-1, keepdims=True)
             offset = offset / xp.where(extent > 0, extent, 1.0)
             centre = _mean(weights, offset)
@@ -183,7 +182,11 @@ class WeightedLeastSquares(NamedTuple):
         kernel = np.asarray(self.kernel_weights)
         unit = 1.0 / np.asarray(self.windows.reach).max(axis=1, keepdims=True)
         rows, targets = [], []
-        for x, at in zip(self.x, self.at, strict=True):
+        one_turn: Any = True  # which windows lie within the turn around the first target
+        for x, at, period in zip(self.x, self.at, self.periods or [None] * len(self.x), strict=True):
+            if period is not None:
+                x, at = wrapped(x - at[:, :1], period), wrapped(at - at[:, :1], period)
+                one_turn &= np.abs(at) + self.windows.reach < 0.499 * period
             centre = np.asarray(x).sum(axis=1, keepdims=True) / x.shape[1]
             rows.append((x - centre) * unit)
             targets.append((at - centre) * unit)
@@ -210,7 +213,7 @@ class WeightedLeastSquares(NamedTuple):
                 output = (solution * moments[len(entries) :]).sum(axis=0)[..., None]
             outputs.append(output)
         # Products for a far row may overflow, and its weight of 0 would then not remove it.
-        sound = gram.sound() & np.isfinite(moments[-1])
+        sound = gram.sound() & np.isfinite(moments[-1]) & one_turn
         if self.damped and leverages is not None:
             sound &= ~may_need_damping(leverages[..., 0], moments[0])
         fit = Fit(outputs[0], outputs[1] if slopes else None, leverages if leverage else None)
@@ -227,6 +230,7 @@ class WeightedLeastSquares(NamedTuple):
             Windows(*(field[index] for field in self.windows)),
             self.degree,
             part_of_box(self.damped, group),
+            self.periods and tuple(None if period is None else period[group] for period in self.periods),
         )
 
 

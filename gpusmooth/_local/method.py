@@ -10,6 +10,9 @@ from .kernels import GAUSSIAN_CUT, Kernel
 
 Extrapolation = Literal["auto", "polynomial", "constant", "nan"]
 Noise = Literal["auto", "equal"]
+FamilyName = Literal["gaussian", "poisson", "binomial"]
+# Options that an engine gets only if it lists them among its `options`.
+RareOption = Literal["period", "min_bandwidth", "family"]
 DEFAULT_SIGMA_RATIO = 0.4
 
 
@@ -36,6 +39,18 @@ class Method(NamedTuple):
     extrapolate: Extrapolation = "polynomial"
     interpolate: bool = False
     noise: Noise = "equal"  # for standard errors and for choosing a width
+    period: tuple[float | None, ...] | None = None  # for each predictor, if any wraps
+    min_bandwidth: float | None = None
+    family: FamilyName = "gaussian"
+
+    @property
+    def rare_options(self) -> set[RareOption]:
+        used: dict[RareOption, bool] = {
+            "period": self.period is not None,
+            "min_bandwidth": self.min_bandwidth is not None,
+            "family": self.family != "gaussian",
+        }
+        return {option for option in used if used[option]}
 
     @property
     def adaptive(self) -> bool:
@@ -43,9 +58,14 @@ class Method(NamedTuple):
         return self.bandwidth is None
 
     @property
+    def on_a_line(self) -> bool:
+        """Whether each window is a run of the sorted rows."""
+        return self.predictors == 1 and self.period is None
+
+    @property
     def linear(self) -> bool:
         """Whether the fit is a matrix, which does not depend on y, times y."""
-        return self.iterations == 0
+        return self.iterations == 0 and self.family == "gaussian"
 
     @property
     def damps(self) -> bool:

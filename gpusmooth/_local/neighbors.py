@@ -6,13 +6,15 @@ from .kernels import Windows, windows_of
 
 
 class SortedSearch:
-    """Gives the windows that `pipeline.TopK` does, by bisection instead of from all distances."""
+    """Gives the windows that `pipeline.TopK` does, by bisection instead of from all distances.
+
+    It knows nothing of periods.
+    """
 
     def __init__(self, geometry: Geometry) -> None:
         method, (x,), (at,) = geometry.method, geometry.x, geometry.at
         xp = namespace(at)
-        bandwidths = _qth_distance(geometry) if method.adaptive else xp.ones_like(at)
-        bandwidths *= geometry.column(geometry.bandwidth_factors())
+        bandwidths = geometry.bandwidths(_qth_distance(geometry) if method.adaptive else xp.ones_like(at))
         if geometry.at is geometry.x:
             nearest = xp.zeros_like(at)
         else:

@@ -26,8 +26,8 @@ array([ 0.,  2.,  4.,  6.,  8., 10.])
 from collections.abc import Callable
 from typing import Protocol
 
-from .._backend.arrays import Array, abs_in_place, differences, gather, namespace, partition
-from .geometry import Geometry, Points, Tile
+from .._backend.arrays import Array, abs_in_place, gather, namespace, partition
+from .geometry import Geometry, Periods, Points, Tile, offsets_to_rows
 from .kernels import Windows, kernel_weights, windows_of
 from .lstsq import WeightedLeastSquares
 from .robust import bisquare_weights
@@ -43,21 +43,23 @@ class NeighborSearch(Protocol):
 def local_regression(geometry: Geometry, neighbors: NeighborSearch, tile: Tile) -> WeightedLeastSquares:
     """The four steps, for a tile that holds every row within reach of its targets. None of them needs y."""
     x, at, prior = geometry.within(tile)
-    distances = distance_matrix(x, at)
+    periods = geometry.periods()
+    distances = distance_matrix(x, at, periods)
     windows = neighbors.windows(tile, distances)
     weights = kernel_weights(geometry.method.kernel, distances, windows.as_columns())
-    return WeightedLeastSquares(weights, prior, x, at, windows, geometry.method.degree, geometry.damped)
+    degree = geometry.method.degree
+    return WeightedLeastSquares(weights, prior, x, at, windows, degree, geometry.damped, periods)
 
 
-def distance_matrix(x: Points, at: Points) -> Array:
+def distance_matrix(x: Points, at: Points, periods: Periods | None = None) -> Array:
     """The (g, t, r) Euclidean distances from (g, t) targets to (g, r) rows."""
-    first = differences(x[0], at[0])
+    offsets = offsets_to_rows(x, at, periods)
+    first = next(offsets)
     if len(x) == 1:
         return abs_in_place(first)
     squares = first * first
-    for rows, targets in zip(x[1:], at[1:], strict=True):
-        difference = differences(rows, targets)
-        squares += difference * difference
+    for offset in offsets:
+        squares += offset * offset
     return namespace(squares).sqrt(squares)
 
 
@@ -79,7 +81,7 @@ class TopK:
             bandwidths = partition(distances, int(q[0]) - 1)[..., int(q[0]) - 1]
         else:
             bandwidths = geometry.row_at(xp.sort(distances, axis=-1, stable=False).mT, q - 1)[:, 0, :]
-        bandwidths = bandwidths * geometry.column(geometry.bandwidth_factors())
+        bandwidths = geometry.bandwidths(bandwidths)
         at = tuple(gather(axis, tile.targets) for axis in geometry.at)
         return windows_of(geometry.method.kernel, geometry.method.adaptive, bandwidths, nearest, at)
 

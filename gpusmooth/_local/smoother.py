@@ -1,5 +1,6 @@
 """A whole fit: what happens before the local regressions (scaling, extrapolation), and their passes."""
 
+import math
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from .._backend.arrays import Array, HostArray, namespace, positions
 from .extrapolate import held_within, hide_outside, hold_columns
-from .geometry import Fit, Fitter, Geometry, Points, Prepare, bounding_box
+from .geometry import Fit, Fitter, Geometry, Points, Prepare, fitted_box
 from .interpolate import InterpolatedSurface
 from .pipeline import robustness_weights
 from .robust import ARITHMETIC_SHARE, mean_over_rows, median_over_rows, residual_size
@@ -60,7 +61,7 @@ class Smoother:
             self.at_rows = self.at_targets = fitter(geometry, 1 + method.iterations)
         else:
             self.at_targets = fitter(geometry, 1)
-            if not method.linear:
+            if method.iterations:
                 self.at_rows = fitter(geometry.at_rows(), method.iterations)
 
     def fit(self, block: Block) -> Fit:
@@ -116,7 +117,7 @@ def prepared(geometry: Geometry) -> tuple[Geometry, Array | None]:
     if method.predictors > 1:
         geometry = _on_one_scale(geometry)
     if apart and method.damps:
-        geometry = geometry._replace(damped=bounding_box(geometry.x))
+        geometry = geometry._replace(damped=fitted_box(geometry))
     return geometry, outside
 
 
@@ -130,16 +131,18 @@ def _on_one_scale(geometry: Geometry) -> Geometry:
     ]
     medians = [geometry.row_at(x, counts // 2) for x in ordered]
     ranges = [geometry.row_at(x, counts - 1) - x[:, :1] for x in ordered]
-    units: list[Array] | tuple[float, ...]
+    periods = geometry.periods() or [None] * len(ranges)
+    ranges = [extent if period is None else period for extent, period in zip(ranges, periods, strict=True)]
     if method.relative:
         units = ranges
     elif method.bandwidth is not None:
-        units = method.bandwidth
+        units = [xp.full_like(ranges[0], bandwidth) for bandwidth in method.bandwidth]
     elif method.normalize:
         # Dividing by the range first keeps squares from overflowing, whatever the unit.
         units = [
-            extent * _trimmed_deviation(geometry, (x - middle) / extent)
-            for x, middle, extent in zip(ordered, medians, ranges, strict=True)
+            extent
+            * (_trimmed_deviation if period is None else _circular_deviation)(geometry, (x - middle) / extent)
+            for x, middle, extent, period in zip(ordered, medians, ranges, periods, strict=True)
         ]
     else:
         units = [xp.max(xp.stack(ranges), axis=0)] * len(ranges)
@@ -151,7 +154,18 @@ def _on_one_scale(geometry: Geometry) -> Geometry:
         return tuple((x - middle) / unit for x, middle, unit in zip(points, medians, units, strict=True))
 
     x = scaled(geometry.x)
-    return geometry._replace(x=x, at=x if geometry.at is geometry.x else scaled(geometry.at))
+    at = x if geometry.at is geometry.x else scaled(geometry.at)
+    return geometry._replace(x=x, at=at, units=tuple(units))
+
+
+def _circular_deviation(geometry: Geometry, turns: Array) -> Array:
+    """The (g, 1) standard deviation of points on a circle of length 1, which has no origin."""
+    xp = namespace(turns)
+    variance: Array | float = 0.0
+    angles = 2 * math.pi * xp.where(xp.isfinite(turns), turns, 0.0)[..., None]
+    for coordinate in (xp.cos(angles), xp.sin(angles)):
+        variance += mean_over_rows(geometry, (coordinate - mean_over_rows(geometry, coordinate)) ** 2)
+    return xp.sqrt(variance)[..., 0] / (2 * math.pi)
 
 
 def _trimmed_deviation(geometry: Geometry, ordered: Array) -> Array:

@@ -87,7 +87,7 @@ def compiled(variant: Variant) -> dict[str, Any]:
                 function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **options
             )
         # numba's disk cache goes by name, and sees neither the bound values nor edits to helpers.
-        label = "_".join(map(str, variant[1:]))
+        label = "_".join(map(str, (variant.kernel.truncate, *variant[1:])))
         function.__qualname__ = f"{function.__name__}_{variant.kernel.name}_{label}_{_source_hash()}"
         dispatcher = numba.njit(function, **options)
         enable_caching(dispatcher)
