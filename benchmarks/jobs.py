@@ -33,6 +33,12 @@ def against_fastlowess(data, goal, **options):
     )
 
 
+def tall(rows, features, goal, **options):
+    data = table(rows, features)
+    peer = partial(peers.fastlowess, *data, delta=0.01, sample=20, **options)
+    return Job(partial(gs.loess, *data, **options), peer, "fastlowess, δ 1%", goal)
+
+
 def million(scale):
     x, y = table(1_000_000 * scale)
     order = np.argsort(x)
@@ -46,13 +52,13 @@ def paired(scale):
     y = np.sin(6 * x) + rng.normal(scale=0.3, size=x.shape)
     ours = partial(gs.loess, x, y, paired=True, iterations=3, surface="interpolate")
     return Job(
-        ours, partial(peers.fastlowess, x, y, iterations=3, delta=0.01, sample=10), "fastlowess, δ 1%", 2
+        ours, partial(peers.fastlowess, x, y, iterations=3, delta=0.01, sample=10), "fastlowess, δ 1%", 5
     )
 
 
 def surface(scale):
     data = table(4000, 100 * scale, predictors=2)
-    return Job(partial(gs.loess, *data, degree=2), partial(peers.r_loess, *data), "R loess", 100)
+    return Job(partial(gs.loess, *data, degree=2), partial(peers.r_loess, *data), "R loess", 200)
 
 
 def small(scale):
@@ -60,10 +66,10 @@ def small(scale):
     return Job(partial(gs.loess, *data), partial(peers.statsmodels, *data), "statsmodels", 2)
 
 
-def scattered(scale):
-    data = table(4000, 1000 * scale)
-    ours = partial(gs.kernel_smooth, *data, bandwidth=0.01)
-    return Job(ours, partial(peers.dense_numpy, *data, 0.01), "dense NumPy", 3)
+def gaussian(rows, features, sigma, goal):
+    data = table(rows, features)
+    ours = partial(gs.kernel_smooth, *data, bandwidth=sigma)
+    return Job(ours, partial(peers.dense_numpy, *data, sigma), "dense NumPy", goal)
 
 
 def grids(shape, fwhm, peer, peer_name, goal):
@@ -76,15 +82,18 @@ def grids(shape, fwhm, peer, peer_name, goal):
 JOBS = {
     "shared": lambda scale: against_fastlowess(table(500, 5000 * scale), 100),
     "robust": lambda scale: against_fastlowess(table(500, 5000 * scale), 30, iterations=3),
-    "missing": lambda scale: against_fastlowess(table(500, 5000 * scale, 0.1), 12),
+    "missing": lambda scale: against_fastlowess(table(500, 5000 * scale, 0.1), 25),
+    "tall": lambda scale: tall(20_000 * scale, 1000, 8),
+    "tall-robust": lambda scale: tall(10_000 * scale, 1000, 5, iterations=3),
+    "tall-gaussian": lambda scale: gaussian(30_000 * scale, 600, 0.05, 50),
     "tiny": lambda scale: against_fastlowess(table(30, 20_000 * scale, 0.05), 10, span=0.75, iterations=3),
-    "long": lambda scale: against_fastlowess(table(50_000 * scale), 200),
+    "long": lambda scale: against_fastlowess(table(50_000 * scale), 400),
     "million": million,
     "paired": paired,
     "surface": surface,
     "small": small,
-    "scattered": scattered,
-    "images": lambda scale: grids((64 * scale, 512, 512), 12, peers.opencv, "OpenCV", 2),
-    "narrow": lambda scale: grids((64 * scale, 512, 512), 4, peers.opencv, "OpenCV", 1),
+    "scattered": lambda scale: gaussian(4000, 1000 * scale, 0.01, 4),
+    "images": lambda scale: grids((64 * scale, 512, 512), 12, peers.opencv, "OpenCV", 3),
+    "narrow": lambda scale: grids((64 * scale, 512, 512), 4, peers.opencv, "OpenCV", 2),
     "volumes": lambda scale: grids((20 * scale, 91, 109, 91), 4, peers.scipy_ndimage, "SciPy", 8),
 }

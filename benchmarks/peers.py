@@ -59,12 +59,17 @@ def r_loess(x, y, sample=4):
         return np.loadtxt(Path(folder, "out.txt")), float(seconds) * y.shape[1] / sample
 
 
-def dense_numpy(x, y, bandwidth):
+def dense_numpy(x, y, bandwidth, most_pairs=16_000_000):
+    """Where all of W would take gigabytes, this makes its first rows and scales the time up."""
+    at = x[: most_pairs // len(x)]
+
     def smooth():
-        weights = np.exp(-0.5 * ((x[:, None] - x) / bandwidth) ** 2)
+        weights = np.exp(-0.5 * ((at[:, None] - x) / bandwidth) ** 2)
         return weights @ y / weights.sum(axis=1, keepdims=True)
 
-    return timed(smooth)
+    result = np.full(y.shape, np.nan)
+    result[: len(at)], seconds = timed(smooth)
+    return result, seconds * len(x) / len(at)
 
 
 def opencv(images, sigma):

@@ -25,7 +25,8 @@ ENGINES = {
     "shared": ("cuda_products", "shared_tiles"),
     "tiled": ("own_tiles",),
     "running": ("running_sums", "own_tiles"),
-    "proxies": ("proxy_points", "own_tiles"),
+    "compressed": ("compressed_shared", "shared_tiles"),
+    "proxies": ("compressed_own", "own_tiles"),
     "compiled": ("numba_loops", "numba_own_tiles", "cuda_loops", "own_tiles"),
 }
 R_VALUES = Path(__file__).parent / "r"
@@ -132,7 +133,8 @@ def forced(name):
 @pytest.fixture(
     params=[
         *(f"numpy-{name}" for name in ENGINES),
-        *(f"{device}-{name}" for device in ("strict", "cupy") for name in ("shared", "tiled")),
+        *(f"{device}-{name}" for device in ("strict", "cupy") for name in ("shared", "tiled", "compressed")),
+        "cupy-proxies",
         "cupy-compiled",
     ]
 )

@@ -122,6 +122,38 @@ def gather(array: Array, index: Index) -> Array:
     return xp.reshape(taken, (*index.shape, *rest))
 
 
+def take_rows(array: Array, index: Array) -> Array:
+    """``array[index]`` along the first axis, for positions of any shape."""
+    if isinstance(array, np.ndarray):
+        return cast(Array, array.take(index, axis=0))
+    xp = namespace(array)
+    return xp.reshape(xp.take(array, xp.reshape(index, (-1,)), axis=0), (*index.shape, *array.shape[1:]))
+
+
+def put_rows(array: Array, index: Array, values: Array) -> None:
+    """Set ``array[index] = values`` along the first axis, for distinct positions."""
+    if isinstance(array, np.ndarray) or is_cupy(array):
+        array[index] = values
+        return
+    # The standard has no assignment by positions.
+    xp, order, every_row = namespace(array), argsort(index), positions(array.shape[0], index)
+    slots = xp.minimum(xp.searchsorted(xp.take(index, order), every_row), index.shape[0] - 1)
+    source = xp.take(order, slots)
+    chosen = xp.reshape(xp.take(index, source) == every_row, (-1, *[1] * (array.ndim - 1)))
+    array[...] = xp.where(chosen, xp.take(values, source, axis=0), array)
+
+
+def running_totals(terms: Array, out: Array) -> None:
+    """Set `out`, which may be the `terms`, to their cumulative sums along the first axis."""
+    if isinstance(terms, np.ndarray) and terms[0].size >= 256:
+        # NumPy's own would stride down each column in turn, several times slower.
+        total: Any = 0.0
+        for term, place in zip(terms, np.asarray(out), strict=True):
+            total = np.add(total, term, out=place)
+    else:
+        out[...] = namespace(terms).cumulative_sum(terms, axis=0)
+
+
 def argsort(array: Array) -> Array:
     """Order the last axis, ties in any order."""
     return namespace(array).argsort(array, axis=-1, stable=False)

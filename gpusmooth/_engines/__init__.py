@@ -3,11 +3,11 @@
 `matrix.SmootherMatrix` runs the pipeline itself, and supports everything. The others replace parts of it.
 """
 
+from .compressed import CompressedOwn, CompressedShared
 from .cuda import CudaLoops, CudaProducts
 from .neighborhoods import SparseNeighborhoods
 from .numba import NumbaLoops, NumbaOwnTiles, NumbaSharedTiles
 from .protocol import Engine
-from .proxies import ProxyPoints
 from .running_sums import RunningSums
 from .sparse import SparseProducts
 from .tiles import OwnTiles, SharedTiles
@@ -16,13 +16,14 @@ from .tiles import OwnTiles, SharedTiles
 ENGINES: tuple[Engine, ...] = (
     SharedTiles,
     NumbaSharedTiles,
+    CompressedShared,
     SparseProducts,
     SparseNeighborhoods,
     CudaProducts,
     OwnTiles,
     NumbaOwnTiles,
     RunningSums,
-    ProxyPoints,
+    CompressedOwn,
     NumbaLoops,
     CudaLoops,
 )

@@ -12,8 +12,7 @@ from .._backend.context import Context
 from .._backend.cuda import WARP, cuda_jit, launch
 from .._local.geometry import Fit
 from .._local.neighbors import SortedSearch
-from .chebyshev_tree import build_tree, tree_represents
-from .loops import gpu_driver, stable_fit, tree, window
+from .loops import gpu_driver, stable_fit, window
 from .loops.specialise import Variant, specialise
 from .matrix import SmootherMatrix
 from .protocol import Blocking, Workload, blocking_for_own_windows, gpu_own_windows_seconds
@@ -28,7 +27,7 @@ def loops(variant: Variant) -> dict[str, Any]:
     import cupy
     from cupyx import jit
 
-    modules = (window, stable_fit, tree, gpu_driver)
+    modules = (window, stable_fit, gpu_driver)
     return specialise(variant, modules, cuda_jit, cupy, JIT=jit, UNSIGNED=np.int64, abs=cupy.absolute)
 
 
@@ -44,7 +43,7 @@ class CudaLoops(ScalarLoops):
 
     @staticmethod
     def seconds(work: Workload) -> float:
-        fit_ns = tuning.GPU_LOOP_PAIR_NS * min(work.window, tuning.GPU_TREE_ROWS)
+        fit_ns = tuning.GPU_LOOP_PAIR_NS * work.window
         inspect_ns = {"squares": tuning.GPU_LOOP_SQUARES_PAIR_NS, "traces": tuning.GPU_SQUARES_PAIR_NS}
         return gpu_own_windows_seconds(work, fit_ns, inspect_ns.get(work.needs or "", 0.0))
 
@@ -56,23 +55,16 @@ class CudaLoops(ScalarLoops):
         self, variant: Variant, y: Array, robust: Array | None, *, extra: bool
     ) -> tuple[Array, Array]:
         geometry, (x,), (at,) = self.geometry, self.geometry.x, self.geometry.at
-        window_rows = min(self.work.window_share, 1.0) * x.shape[1]
-        wide = window_rows > tuning.GPU_TREE_ROWS and window_rows * at.size > tuning.GPU_TREE_PAIRS
-        on_tree = wide and not variant.squared and tree_represents(geometry.method.kernel)
-        # Proxy points have weights.
-        variant = variant._replace(
-            tree=on_tree, weighted=on_tree or geometry.weights is not None or robust is not None
-        )
+        variant = variant._replace(weighted=geometry.weights is not None or robust is not None)
         weights = prior = (
             self.context.xp.ones_like(x[:1, :]) if geometry.weights is None else geometry.weights
         )
         if robust is not None:
             weights = robust if geometry.weights is None else prior * robust
-        nodes = build_tree(x, y, weights) if on_tree else empty((0, 0, 0, 0), x)
         values, extras = empty(at.shape, x), empty((at.shape[0], at.shape[1] * extra), x)
         sizes = geometry.counts, geometry.neighbors, geometry.bandwidth_factors()
         threads = tuning.GPU_BLOCK_THREADS
-        arrays = (x, y, weights, prior, nodes, *sizes, at, values, extras)
+        arrays = (x, y, weights, prior, *sizes, at, values, extras)
         launch(loops(variant)["fit_targets"], -(-values.size // threads), threads, *arrays)
         return values, extras
 

@@ -12,6 +12,7 @@ from .. import _tuning as tuning
 from .._backend.arrays import (
     ALL,
     Array,
+    HostArray,
     Runs,
     add_at,
     dot,
@@ -27,7 +28,7 @@ from .._local.lstsq import WeightedLeastSquares
 from .._local.method import RareOption
 from .._local.pipeline import local_regression
 from .moments import moment_matrices, solve_moments
-from .protocol import Compiler, Workload
+from .protocol import Compiler, Engine, Workload
 from .tiling import Stack, TileSize, Tiling, whole_rows
 
 Made = TypeVar("Made")
@@ -47,6 +48,7 @@ class SmootherMatrix:
     compiler: ClassVar[Compiler] = None
     reads_sparse: ClassVar[bool] = False
     options: ClassVar[tuple[RareOption, ...]] = ()
+    kept_share: ClassVar[float] = 0.25  # of the memory, for what later passes or blocks will need again
 
     def __init__(self, work: Workload, context: Context, geometry: Geometry, passes: int = 1) -> None:
         self.work = work
@@ -55,9 +57,8 @@ class SmootherMatrix:
         self.columns = work.features if self.shared else 1
         self._passes = passes
         self._tiling: Tiling | None = None
-        # What later passes or blocks will need again is kept, in a quarter of the memory.
         sharers = work.candidates * (context.threads if self.columns == 1 else 1)
-        self._room = context.memory / 4 / sharers
+        self._room = context.memory * self.kept_share / sharers
         self._kept: dict[tuple[str, int], Any] = {}
         self._making: dict[tuple[str, int], Lock] = {}
 
@@ -113,10 +114,13 @@ class SmootherMatrix:
         return self._remembered(f"entries {dtype} {slopes} {leverage}", stack, 1 + slopes, make)
 
     def _remembered(self, kind: str, stack: Stack, matrices: int, make: Callable[[], Made]) -> Made:
-        key = (kind, stack.targets.start)
+        return self._keep(kind, stack.targets.start, 8 * matrices * stack.pairs, make)
+
+    def _keep(self, kind: str, number: int, size: float, make: Callable[[], Made]) -> Made:
+        """What `make` gives, from the last call if there was room for its `size` in bytes."""
+        key = (kind, number)
         if key not in self._kept:
-            size = 8 * matrices * stack.pairs
-            if self.columns * self._passes == 1 or size > self._room:
+            if size and (self.columns * self._passes == 1 or size > self._room):
                 return make()
             # Threads at different blocks of columns reach a tile together, and one can make it for all.
             with self._making.setdefault(key, Lock()):
@@ -125,6 +129,14 @@ class SmootherMatrix:
                     self._kept[key] = make()
         made: Made = self._kept[key]
         return made
+
+    def at_other_targets(self, engine: Engine, which: int, at: HostArray) -> "SmootherMatrix":
+        """Another engine's matrix for one of the geometries, at sorted targets in one predictor."""
+        geometry = self.geometry.part(slice(which, which + 1), trim=False)
+        geometry = geometry._replace(at=(self.context.put(at[None, :]),))
+        context = self.context._replace(memory=self.context.memory // 2)
+        make = partial(engine, self.work, context, geometry)
+        return self._keep(f"at {at.tobytes().hex()}", which, 0, make) if self.columns > 1 else make()
 
     # Products
 

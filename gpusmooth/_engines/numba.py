@@ -10,10 +10,11 @@ from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, gather, norm, slices, unrepeated
 from .._backend.context import Context
 from .._config import settings
-from .._local.geometry import Geometry, Tile
+from .._local.geometry import Fit, Geometry, Tile
 from .._local.kernels import Windows
 from .._local.lstsq import WeightedLeastSquares
-from .chebyshev_tree import build_tree, tree_represents
+from .compressed import CompressedOwn
+from .hand_over import refit
 from .loops.prefix_sums import SCRATCH_WIDTH
 from .loops.simd import LANES
 from .loops.specialise import Variant
@@ -26,10 +27,7 @@ from .tiles import OwnTiles, SharedTiles, blocking_by_pairs
 # Ctrl-C is seen only between calls of a loop, so none takes more than about half a second.
 MOST_DIRECT_TARGETS = 250_000
 MOST_PREFIX_TARGETS = 4_000_000
-MOST_TREE_TARGETS = 50_000
 MOST_TRACE_PRODUCTS = 2e10
-# For one window's proxy points and leftover rows.
-PROXY_ROOM = 2**13
 
 
 def loops(variant: Variant) -> dict[str, Any]:
@@ -60,8 +58,6 @@ class NumbaLoops(ScalarLoops):
         sums_ns = work.window * (tuning.LOOP_PAIR_NS if kernel.polynomial else tuning.LOOP_SLOW_PAIR_NS)
         if has_running_sums(kernel):
             sums_ns = min(sums_ns, tuning.LOOP_PAIR_NS * tuning.PREFIX_SUMS_ROWS * work.rows_per_fit)
-        elif sums_ns > tuning.LOOP_TREE_TARGET_NS and tree_represents(kernel):
-            sums_ns = min(sums_ns, tuning.LOOP_TREE_TARGET_NS + tuning.LOOP_TREE_ROW_NS * work.rows_per_fit)
         inspect_ns = {"squares": tuning.LOOP_SQUARES_PAIR_NS, "traces": tuning.LOOP_TRACES_PAIR_NS}
         return own_windows_seconds(
             work, tuning.LOOP_TARGET_NS + sums_ns, inspect_ns.get(work.needs or "", 0.0)
@@ -92,7 +88,6 @@ class NumbaLoops(ScalarLoops):
             prefix_sums=wide
             and has_running_sums(method.kernel)
             and not (method.interpolate or variant.squared),
-            tree=tree_represents(method.kernel) and not variant.squared,
         )
         rows = [_input(array) for array in (geometry.x[0], y, weights, prior)]
         at, sizes = _input(geometry.at[0]), self._window_sizes()
@@ -103,35 +98,31 @@ class NumbaLoops(ScalarLoops):
         )
         step = max(-(-targets // context.threads), tuning.THREAD_TARGETS) if groups == 1 else targets
 
+        compresses = variant.extra in ("slope", "leverage") and not variant.squared
+        widest = (
+            tuning.LOOP_COMPRESSED_ROWS if compresses and CompressedOwn.supports(self.work) else y.shape[1]
+        )
+
         def fit_part(part: slice) -> HostArray:
             group = min(part.stop - part.start, context.batch(4 * 8 * SCRATCH_WIDTH, math.inf))
             scratch = np.empty((group if variant.prefix_sums else 0, SCRATCH_WIDTH))
             finished = np.empty(groups, bool)
             loops(variant)["fit_features"](
-                *rows, *sizes, at, *outputs, part.start, part.stop, scratch, finished
+                *rows, *sizes, at, *outputs, part.start, part.stop, scratch, widest, finished
             )
             return finished
-
-        def finish_on_tree(feature: int) -> None:
-            x, y, w, prior, own_at = (array[min(feature, len(array) - 1)] for array in (*rows, at))
-            if not weighted:
-                w = prior = _input(np.ones(len(x)))
-            tree = build_tree(x[None], y[None], w[None])[0]
-            fit_on_tree = loops(variant._replace(weighted=True))["fit_on_tree"]  # proxy points have weights
-            rest = (*(size[feature] for size in sizes), own_at, *(output[feature] for output in outputs))
-            context.map(
-                lambda part: fit_on_tree(
-                    x, y, w, prior, tree, np.empty((3, PROXY_ROOM)), *rest, part.start, part.stop
-                ),
-                slices(targets, min(step, MOST_TREE_TARGETS)),
-                0.5 / groups,
-            )
 
         parts = slices(
             targets, min(step, MOST_PREFIX_TARGETS if variant.prefix_sums else MOST_DIRECT_TARGETS)
         )
-        for feature in np.flatnonzero(~np.all(context.map(fit_part, parts, 0.5), axis=0)).tolist():
-            finish_on_tree(feature)
+        finished = np.all(context.map(fit_part, parts), axis=0)
+        if not finished.all():
+            values, extras = (output[..., None] for output in outputs)
+            fit = Fit(values)
+            if extra:
+                fit = Fit(values, slopes=extras) if variant.extra == "slope" else Fit(values, leverage=extras)
+            left = np.isnan(outputs[0]) & ~finished[:, None]
+            refit(self, CompressedOwn, fit, left, y[..., None], None if robust is None else robust[..., None])
         return outputs
 
     def residual_traces(self) -> tuple[Array, Array]:

@@ -1,152 +1,287 @@
-"""Wide windows in NumPy: each tile of targets is fitted on the proxy points of a Chebyshev tree."""
+"""Replacing long runs of rows by a few weighted proxy points, for whole blocks of features at once.
 
-from functools import partial
+On one side of a target, every sum of a fit is Σ w·y·f(x) for a polynomial f, exactly or to rounding. So f
+can be interpolated between Chebyshev points, and the rows enter only through Σ w·y·ℓ(x) for each point's
+Lagrange polynomial ℓ, as in the black-box fast multipole method (Fong and Darve 2009, J Comput Phys
+228:8712). Those sums run through each of the `cells` from both ends, so a window of any width takes a few.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _tuning as tuning
-from .._backend.arrays import Array, HostArray, slices
-from .._backend.context import Context
-from .._local.damping import may_need_damping
-from .._local.geometry import Fit, Geometry
-from .._local.kernels import ROUNDING, Windows, kernel_weights
-from .._local.lstsq import WeightedLeastSquares
-from .._local.neighbors import SortedSearch
-from .chebyshev_tree import (
-    CENTRE,
-    FILLED,
-    LEAF,
-    OFFSETS,
-    RADIUS,
-    SUMMARY,
-    VALUES,
-    WEIGHTS,
-    build_tree,
-    is_smooth,
-    node_counts,
-    tree_represents,
+from .._backend.arrays import (
+    ALL,
+    NUMPY,
+    Array,
+    HostArray,
+    abs_in_place,
+    differences,
+    empty,
+    matmul_into,
+    namespace,
+    positions,
+    running_totals,
+    searchsorted,
+    slices,
+    take_rows,
+    to_host,
 )
-from .matrix import SmootherMatrix
-from .protocol import Blocking, Engine, Workload, blocking_for_own_windows, own_windows_seconds
-from .tiles import OwnTiles
+from .._backend.context import Context
+from .._local.geometry import Geometry
+from .._local.kernels import GAUSSIAN_CUT, Kernel, Windows, kernel_weights
+from .._local.neighbors import SortedSearch
+from .cells import Cells, Reach, batches_of_like_width, near_and_far
+
+# The widest cell, in bandwidths. Its proxies may lie that far beyond a window's rim, where the tricube's
+# formula gives −13. In a wider cell more would cancel.
+CELL_BANDWIDTHS = 0.56
+CELL_SIGMAS = 3.0
+# How far interpolation may miss, as a share of the largest value in a window.
+MOST_MISS = 1e-13
+MOST_PROXIES = 48
+# Keeps rounding in a window's ends from moving a row across them.
+MARGIN = 1e-12
 
 
-class ProxyPoints(SmootherMatrix):
-    name = "proxy_points"
-    shared = False
-
-    @staticmethod
-    def supports(work: Workload) -> bool:
-        return work.device == "cpu" and work.method.predictors == 1 and tree_represents(work.method.kernel)
-
-    @staticmethod
-    def seconds(work: Workload) -> float:
-        fit_ns = tuning.PROXY_TARGET_NS + tuning.PROXY_ROW_NS * work.rows_per_fit
-        return own_windows_seconds(work, fit_ns, tuning.SQUARES_PAIR_NS)
-
-    @staticmethod
-    def blocking(work: Workload, context: Context) -> Blocking:
-        return blocking_for_own_windows(work, context, tuning.BLOCK_CELLS)
-
-    def fit(
-        self,
-        y: Array,
-        robust: Array | None = None,
-        prior: Array | None = None,
-        *,
-        slopes: bool = False,
-        leverage: bool = False,
-    ) -> Fit:
-        """Without the leverage."""
-        geometry, windows = self.geometry, SortedSearch(self.geometry).every_window
-        weights, outputs = row_weights(geometry, robust), np.empty((1 + slopes, *geometry.at[0].shape))
-        for f, count in enumerate(geometry.counts.tolist()):
-            rows = np.stack([array[f, :count] for array in (geometry.x[0], y[..., 0], weights)])
-            fit_tile = partial(self._fit_tile, f, windows, rows, build_tree(*rows[:, None])[0], outputs)
-            self.context.map(fit_tile, slices(outputs.shape[2], tuning.PROXY_TILE_TARGETS), 1 / y.shape[0])
-        if robust is not None or geometry.damped:
-            # An emptied window needs the prior weights, and damping the rows. Proxies know neither.
-            hand_over(self, OwnTiles, y, robust, outputs, np.isnan(outputs[0]))
-        return Fit(*outputs[..., None])
-
-    def _fit_tile(
-        self,
-        feature: int,
-        every_window: Windows,
-        rows: HostArray,
-        nodes: HostArray,
-        outputs: HostArray,
-        targets: slice,
-    ) -> None:
-        method, at = self.geometry.method, np.asarray(self.geometry.at[0])[feature, targets]
-        windows = Windows(*(field[feature, targets, None] for field in every_window))
-        x, y, weights = _traverse(rows, nodes, at, windows, gaussian=not method.kernel.compact)
-        if len(at) > 1 and len(at) * len(x) > self.context.batch(8 * 8 * 16, tuning.TILE_PAIRS):
-            middle = (targets.start + targets.stop) // 2
-            for half in (slice(targets.start, middle), slice(middle, targets.stop)):
-                self._fit_tile(feature, every_window, rows, nodes, outputs, half)
-            return
-        at = at - at[0]
-        kernel = kernel_weights(method.kernel, np.abs(x - at[:, None]), windows)
-        by_target = Windows(*(field.mT for field in windows))
-        regression = WeightedLeastSquares(
-            kernel[None], weights[None], (x[None],), (at[None],), by_target, method.degree
-        )
-        fit = regression.fit(y[None, :, None], slopes=len(outputs) > 1, leverage=bool(self.geometry.damped))
-        if fit.leverage is not None:
-            fit.values[may_need_damping(fit.leverage, (kernel @ weights)[:, None])] = np.nan
-        for output, values in zip(outputs, fit, strict=False):
-            output[feature, targets] = np.asarray(values).ravel()
+def widest_cell(kernel: Kernel) -> float:
+    """In bandwidths."""
+    if not kernel.compact:
+        return CELL_SIGMAS
+    return min(CELL_BANDWIDTHS, CELL_SIGMAS / (kernel.truncate or 1.0))
 
 
-def _traverse(
-    rows: HostArray, nodes: HostArray, at: HostArray, windows: Windows, *, gaussian: bool
-) -> HostArray:
-    """The x, y and weights of the proxies and leftover rows for all targets, x counted from the first."""
-    counts, pieces, numbers = node_counts(rows.shape[1]), [], np.zeros(0, np.int64)
-    for level in reversed(range(len(counts))):
-        # An odd last node has no parent.
-        numbers = np.concatenate([2 * numbers, 2 * numbers + 1, np.arange(counts[level] & ~1, counts[level])])
-        entries = nodes[sum(counts[:level]) + numbers]
-        centre, radius, filled = (entries[:, SUMMARY, field] for field in (CENTRE, RADIUS, FILLED))
-        distance = np.abs(centre - at[:, None])
-        # Rounding must not cut off a node whose last rows are ties of the target, in a window of no width.
-        rounding = ROUNDING * (np.abs(at[:, None]) + distance)
-        unreached = distance - radius > windows.reach * (1 + 1e-9) + rounding
-        needed = ~unreached.all(axis=0)
-        usable = (filled > 0) & (unreached | is_smooth(gaussian, distance, radius, *windows[:3])).all(axis=0)
-        taken = entries[needed & usable]
-        taken[:, OFFSETS] += taken[:, SUMMARY, CENTRE, None] - at[0]
-        pieces.append(taken[:, [OFFSETS, VALUES, WEIGHTS]].swapaxes(0, 1).reshape(3, -1))
-        numbers = numbers[needed & ~usable]
-    rest = np.arange(rows.shape[1] // LEAF * LEAF, rows.shape[1])
-    plain = rows[:, np.concatenate([(LEAF * numbers[:, None] + np.arange(LEAF)).ravel(), rest])]
-    plain[0] -= at[0]
-    # A row without weight gives targets out of all reach something to multiply.
-    return np.concatenate([*pieces, plain, [[rows[0, 0] - at[0]], [0.0], [0.0]]], axis=1)
+def chebyshev_points(count: int) -> HostArray:
+    return np.cos(np.pi * (np.arange(count) + 0.5) / count)
 
 
-def row_weights(geometry: Geometry, robust: Array | None) -> HostArray:
-    """The (g, n) prior weights times the (g, n, 1) robust ones."""
-    weights = np.broadcast_to(1.0 if geometry.weights is None else geometry.weights, geometry.x[0].shape)
-    return weights if robust is None else weights * np.asarray(robust)[..., 0]
+def lagrange(t: Any, points: Any, factors: Any) -> Any:
+    """The (..., points, r) polynomials at (..., r) places, by the barycentric formula."""
+    terms = t[..., None, :] - points[:, None]
+    terms += 1e-200  # for a place that is one of the points
+    terms = factors[:, None] / terms
+    terms /= namespace(t).sum(terms, axis=-2, keepdims=True)
+    return terms
 
 
-def hand_over(
-    matrix: SmootherMatrix,
-    engine: Engine,
-    y: Array,
-    robust: Array | None,
-    outputs: HostArray,
-    unsound: HostArray,
-) -> None:
-    """Have another engine refit the (g, m) `unsound` targets, in the (outputs, g, m) values and slopes."""
-    for feature in np.flatnonzero(unsound.any(axis=1)):
-        one = slice(feature, feature + 1)
-        at, repeats = np.unique(matrix.geometry.at[0][feature, unsound[feature]], return_inverse=True)
-        other = engine(
-            matrix.work, matrix.context, matrix.geometry.part(one, trim=False)._replace(at=(at[None],))
-        )
-        fit = other.fit(y[one], None if robust is None else robust[one], slopes=len(outputs) > 1)
-        for output, values in zip(outputs, fit, strict=False):
-            output[feature, unsound[feature]] = np.asarray(values).ravel()[repeats]
+def barycentric_factors(count: int) -> HostArray:
+    return np.asarray((-1.0) ** np.arange(count) * np.sqrt(1.0 - chebyshev_points(count) ** 2))
+
+
+@cache
+def proxy_count(kernel: Kernel, degree: int, power: int = 1) -> int | None:
+    """How many points serve a fit's sums, and those of its entries to this `power`. None if none does."""
+    radius = widest_cell(kernel) / 2
+    reach = 1.0 if kernel.compact else math.sqrt(GAUSSIAN_CUT)
+    centres = np.linspace(-radius, reach + radius, 33)[:, None]
+    between = np.linspace(-1, 1, 97)
+
+    def summand(t: HostArray) -> HostArray:
+        u = centres + radius * t
+        weights = kernel.profile(NUMPY)(u.copy()) if kernel.compact else np.exp(-0.5 * u * u)
+        return np.asarray(weights**power * u ** (max(power, 2) * degree))
+
+    exact = summand(between)
+    for count in range(1, MOST_PROXIES + 1):
+        points = chebyshev_points(count)
+        miss = summand(points) @ lagrange(between, points, barycentric_factors(count)) - exact
+        if np.abs(miss).max() <= MOST_MISS * np.abs(exact).max():
+            return count
+    return None
+
+
+@cache
+def has_kink(kernel: Kernel) -> bool:
+    """Whether its formula differs between the two sides of a target."""
+    return kernel.compact and kernel.profile(NUMPY)(-0.3) != kernel.profile(NUMPY)(0.3)
+
+
+def leaf_rows(proxies: int) -> int:
+    return tuning.LEAF_ROWS * -(-proxies // tuning.LEAF_ROWS)
+
+
+class Batch(NamedTuple):
+    """b tiles of t targets, each padded to the same number of near rows and of far sums."""
+
+    number: int
+    tiles: HostArray  # (b,)
+    pairs: int
+    places: Array  # the tiles, on the device
+    leaves: Array  # (b, leaves)
+    sums: Array  # (b, sums)
+    cells: Array
+    sides: Array  # −1 left of the targets, 1 right of them, and 0 for padding
+
+
+class Points(NamedTuple):
+    """What the tiles of a batch are fitted on: r points each, of which the first are near rows."""
+
+    kernel_weights: Array  # (b, t, r)
+    x: Array  # (b, r), counted from each tile's first target
+    at: Array  # (b, t), likewise
+    windows: Windows
+    near: int
+
+
+Keep = Callable[[str, int, float, Callable[[], Array]], Array]
+
+
+class Compression:
+    """The tiles of g geometries in one predictor, whose rows and targets are counted through."""
+
+    def __init__(self, geometry: Geometry, context: Context, proxies: int, tile_targets: int, pairs: int):
+        """A batch holds at most that many `pairs`, or else one tile."""
+        xp, (x,), (at,) = context.xp, geometry.x, geometry.at
+        self._context = context
+        self._kernel = geometry.method.kernel
+        self.proxies = proxies
+        self._leaf = leaf = leaf_rows(proxies)
+        self._points = context.put(chebyshev_points(proxies))
+        self._factors = context.put(barycentric_factors(proxies))
+
+        in_tiles = partial(_in_runs, length=tile_targets)
+        self._at = in_tiles(at)
+        self._windows = Windows(*map(in_tiles, SortedSearch(geometry).every_window))
+        self.shape = self._at.shape
+        reach, widest = self._reach(x)
+
+        # A last leaf without weight pads the lists.
+        def in_leaves(array: Array, fill: float | None = None) -> Array:
+            leaves = _in_runs(array, leaf, fill)
+            return xp.concat([leaves, leaves[:1, :] if fill is None else xp.zeros_like(leaves[:1, :])])
+
+        self._x = in_leaves(x)
+        self._rows = in_leaves(xp.reshape(positions(math.prod(x.shape), x), x.shape))
+        self._weights = in_leaves(xp.ones_like(x) if geometry.weights is None else geometry.weights, 0.0)
+        low, high = to_host(xp.stack([self._x[:-1, 0], self._x[:-1, -1]]))
+        cells = Cells.of(low.reshape(x.shape[0], -1), high.reshape(x.shape[0], -1), reach, widest)
+        first, last = low[cells.edges[:-1]], high[cells.edges[1:] - 1]
+        self._centres = context.put(0.5 * first + 0.5 * last)
+        self._radii = context.put(0.5 * (last - first))
+
+        # The sums of each slab's heads are followed by those of its tails, and all by one that is 0.
+        heads, tails = np.zeros((2, len(low) + 1), np.int64)
+        self._slabs: list[tuple[Array, Array]] = []
+        self._sums = 0
+        for leaves in cells.slabs():
+            heads[leaves] = self._sums + np.arange(leaves.size).reshape(leaves.shape)
+            tails[leaves] = heads[leaves] + leaves.size
+            own_cells = np.searchsorted(cells.edges, leaves[0])
+            self._slabs.append((context.put(leaves % (len(low) + 1)), context.put(own_cells)))
+            self._sums += 2 * leaves.size
+
+        near, far = near_and_far(reach, cells, heads, tails)
+        widths = leaf * near.lengths + proxies * far.lengths
+        start = tuning.BATCH_START_PAIRS if context.on_host else tuning.GPU_BATCH_START_PAIRS
+        self.batches: list[Batch] = []
+        for tiles in batches_of_like_width(widths, pairs / tile_targets, start / tile_targets):
+            lists = [tiles, *near.padded(tiles, [len(low)]), *far.padded(tiles, [self._sums, 0, 0])]
+            size = tile_targets * (leaf * lists[1].size + proxies * lists[2].size)
+            self.batches.append(Batch(len(self.batches), tiles, size, *map(context.put, lists)))
+
+    def _reach(self, x: Array) -> tuple[Reach, HostArray]:
+        """And the widest cell for each tile."""
+        xp, at, windows, (groups, rows) = self._context.xp, self._at, self._windows, x.shape
+        outer = windows.reach * (1 + MARGIN)
+        inner = windows.reach * (1 - MARGIN)
+
+        def rows_below(values: list[Array], *, or_at: bool) -> Array:
+            wanted = xp.reshape(xp.stack(values, axis=1), (groups, -1))
+            return xp.reshape(searchsorted(x, wanted, "right" if or_at else "left"), (-1, len(values)))
+
+        below = [xp.min(at - outer, axis=1), at[:, -1], xp.min(at + inner, axis=1)]
+        up_to = [xp.max(at - inner, axis=1), at[:, 0], xp.max(at + outer, axis=1)]
+        found = to_host(xp.concat([rows_below(below, or_at=False), rows_below(up_to, or_at=True)], axis=1))
+        leaves = -(-rows // self._leaf)
+        first, right, rim, left, centre, end = np.where(found < rows, found / self._leaf, leaves).T
+        first, end = np.floor(first), np.ceil(end)
+        left = np.ceil(left).clip(first, end)
+        rim = np.floor(rim).clip(left, end)
+        centre = np.floor(centre).clip(left, rim) if has_kink(self._kernel) else rim
+        right = np.ceil(right).clip(centre, rim)
+        before = leaves * np.repeat(np.arange(groups), len(first) // groups)
+        edges = (edge.astype(np.int64) + before for edge in (first, left, centre, right, rim, end))
+
+        steepness = xp.maximum(windows.scale, 1.0 / windows.reach)
+        if not self._kernel.compact:  # far from its centre a Gaussian falls faster
+            steepness = steepness * (1.0 + windows.nearest * windows.scale / CELL_SIGMAS)
+        return Reach(*edges), widest_cell(self._kernel) / to_host(xp.max(steepness, axis=1))
+
+    def far_sums(self, values: Array, keep: Keep) -> Array:
+        """The (sums, proxies, k) heads and tails of all cells, of (rows, k) values times prior weights."""
+        xp, columns = self._context.xp, values.shape[1]
+        sums = empty((self._sums + 1, self.proxies, columns), values)
+        sums[-1, ...] = 0.0
+        most = self._context.batch(8 * 8 * (columns + self.proxies), tuning.BLOCK_CELLS / columns)
+
+        def sum_leaves(first: int, leaves: Array, cells: Array, part: slice) -> None:
+            some, start = leaves[part, :], first + part.start * cells.shape[0]
+            size = 8 * math.prod(some.shape) * self._leaf * self.proxies
+            basis = keep(f"basis {self.proxies} {most}", start, size, partial(self._basis, some, cells))
+            rows = take_rows(values, take_rows(self._rows, xp.reshape(some, (-1,))))
+            matmul_into(sums, (slice(start, start + rows.shape[0]), ALL, ALL), basis, rows)
+
+        first = 0
+        for leaves, cells in self._slabs:
+            length, across = leaves.shape
+            parts = slices(length, most // (across * self._leaf))
+            self._context.map(partial(sum_leaves, first, leaves, cells), parts, 0.0)
+            heads, tails = xp.unstack(
+                xp.reshape(sums[first : first + 2 * length * across, ...], (2, length, -1), copy=False)
+            )
+            running_totals(heads[::-1, :], tails[::-1, :])
+            running_totals(heads, heads)
+            first += 2 * length * across
+        return sums
+
+    def _basis(self, leaves: Array, cells: Array) -> Array:
+        """For (length, cells) leaves, the (length·cells, proxies, rows) polynomials times the weights."""
+        xp, weights = self._context.xp, take_rows(self._weights, leaves)
+        offsets = take_rows(self._x, leaves) - take_rows(self._centres, cells)[:, None]
+        radii = take_rows(self._radii, cells)[:, None]
+        t = xp.where((radii > 0) & (weights > 0), offsets / radii, 0.0)
+        basis = lagrange(t, self._points, self._factors)
+        basis *= weights[..., None, :]
+        return xp.reshape(basis, (-1, self.proxies, self._leaf))
+
+    def near_rows(self, batch: Batch) -> Array:
+        """Their (b, near) positions."""
+        return self._of_leaves(self._rows, batch)
+
+    def near_weights(self, batch: Batch) -> Array:
+        return self._of_leaves(self._weights, batch)
+
+    def _of_leaves(self, array: Array, batch: Batch) -> Array:
+        return self._context.xp.reshape(take_rows(array, batch.leaves), (len(batch.tiles), -1))
+
+    def points(self, batch: Batch) -> Points:
+        """The first three steps of the pipeline. Proxies take the kernel's formula even beyond its ends."""
+        xp, at, x = self._context.xp, take_rows(self._at, batch.places), self._of_leaves(self._x, batch)
+        windows = Windows(*(take_rows(field, batch.places) for field in self._windows))
+        near = kernel_weights(self._kernel, abs_in_place(differences(x, at)), windows.as_columns())
+
+        origin = at[:, :1]
+        centres = (take_rows(self._centres, batch.cells) - origin)[..., None]
+        proxies = centres + take_rows(self._radii, batch.cells)[..., None] * self._points
+        sides = xp.broadcast_to(xp.astype(batch.sides, xp.float64)[..., None], proxies.shape)
+        proxies, sides = (xp.reshape(array, (len(batch.tiles), -1)) for array in (proxies * sides**2, sides))
+        distances = differences(proxies, at - origin)
+        if has_kink(self._kernel):
+            distances *= sides[:, None, :]
+        endless = windows._replace(reach=xp.full_like(windows.reach, math.inf))
+        far = kernel_weights(self._kernel, distances, endless.as_columns())
+        weights = xp.concat([near, far], axis=-1)
+        return Points(weights, xp.concat([x - origin, proxies], axis=1), at - origin, windows, x.shape[1])
+
+
+def _in_runs(array: Array, length: int, fill: float | None = None) -> Array:
+    """Cut each row of a (g, n) array into runs. Its last is padded with `fill`, or else its last value."""
+    xp, rows = namespace(array), array.shape[1]
+    if missing := -rows % length:
+        last = xp.broadcast_to(array[:, -1:], (array.shape[0], missing))
+        array = xp.concat([array, last if fill is None else xp.full_like(last, fill)], axis=1)
+    return xp.reshape(array, (-1, length))

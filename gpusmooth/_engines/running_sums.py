@@ -15,15 +15,15 @@ import numpy as np
 from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, slices
 from .._local.damping import may_need_damping
-from .._local.geometry import Fit
+from .._local.geometry import Fit, Geometry
 from .._local.kernels import Kernel, Windows
 from .._local.ldl import LDL, least_pivot, lower_triangle
 from .._local.lstsq import terms_at
 from .._local.neighbors import SortedSearch
-from .chebyshev_tree import tree_represents
+from .compressed import CompressedOwn
+from .hand_over import refit
 from .matrix import SmootherMatrix
 from .protocol import Engine, Workload, own_windows_seconds
-from .proxies import ProxyPoints, hand_over, row_weights
 from .tiles import OwnTiles
 
 # A group's width in bandwidths. Wider ones are cheaper and lose more digits.
@@ -62,7 +62,8 @@ class RunningSums(SmootherMatrix):
 
     name = "running_sums"
     shared = False
-    blocking = staticmethod(ProxyPoints.blocking)
+    options = ("min_bandwidth",)
+    blocking = staticmethod(CompressedOwn.blocking)
 
     @staticmethod
     def supports(work: Workload) -> bool:
@@ -112,13 +113,14 @@ class RunningSums(SmootherMatrix):
             )
 
         self.context.map(fit_group, groups)
-        # Windows whose weight sits at their rim cancel badly. A few are summed directly, and many on a tree.
-        window_rows = min(self.work.window_share, 1.0) * y.shape[1]
-        direct_pairs = np.count_nonzero(~sound) * max(window_rows - tuning.PROXY_ROWS, 0)
-        on_tree = direct_pairs > tuning.TREE_BUILD_SUMS * y.size and tree_represents(geometry.method.kernel)
-        engine: Engine = ProxyPoints if on_tree else OwnTiles
-        hand_over(self, engine, y, robust, outputs, ~sound)
-        return Fit(*outputs[..., None])
+        fit = Fit(*outputs[..., None])
+        # Windows whose weight sits at their rim cancel badly. A few are summed directly, and many compressed.
+        many = (
+            np.count_nonzero(~sound) * (self.work.window - tuning.COMPRESSED_ROWS) > tuning.FAR_SUMS * y.size
+        )
+        engine: Engine = CompressedOwn if many else OwnTiles
+        refit(self, engine, fit, ~sound, y, robust)
+        return fit
 
     def _fit_group(
         self, group: tuple[int, slice], windows: Windows, y: HostArray, weights: HostArray, slopes: bool
@@ -172,3 +174,9 @@ class RunningSums(SmootherMatrix):
         if geometry.damped:
             sound &= ~may_need_damping(systems.inverse_form(readouts[0]), moments[0])
         return outputs, sound
+
+
+def row_weights(geometry: Geometry, robust: Array | None) -> HostArray:
+    """The (g, n) prior weights times the (g, n, 1) robust ones."""
+    weights = np.broadcast_to(1.0 if geometry.weights is None else geometry.weights, geometry.x[0].shape)
+    return weights if robust is None else weights * np.asarray(robust)[..., 0]

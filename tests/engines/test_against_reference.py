@@ -10,7 +10,7 @@ from conftest import forced
 from numpy.testing import assert_allclose
 
 import gpusmooth as gs
-from gpusmooth._engines import numba, proxies
+from gpusmooth._engines.compressed import CompressedOwn
 
 
 @cache
@@ -55,7 +55,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("name", ["running", "proxies", "compiled"])
+@pytest.mark.parametrize("name", ["running", "compressed", "proxies", "compiled"])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
     ("degree", "kernel"), [(1, "tricube"), (2, "tricube"), (1, "epanechnikov"), (0, "uniform")]
@@ -71,7 +71,7 @@ def test_running_sums_on_long_series(name, shape, degree, kernel):
     assert_allclose(fit[rows], reference.loess(x, y, at=x[rows], **options), rtol=0, atol=1e-9 * np.ptp(y))
 
 
-@pytest.mark.parametrize("name", ["running", "proxies", "compiled"])
+@pytest.mark.parametrize("name", ["running", "compressed", "proxies", "compiled"])
 def test_running_sums_with_robustness_gaps_and_fixed_windows(name):
     rng = np.random.default_rng(4)
     x = rng.uniform(size=2500)
@@ -127,11 +127,11 @@ def test_interpolation_is_exact_outside_its_box_and_drops_missing_rows(engine):
         ("gaussian", 0.01, 2, 0, 0),
     ],
 )
-def test_clustered_or_gaussian_series_are_fitted_on_a_tree(
-    monkeypatch, kernel, width, degree, iterations, origin
-):
-    trees, build_tree = [], numba.build_tree
-    monkeypatch.setattr(numba, "build_tree", lambda *rows: trees.append(1) or build_tree(*rows))
+def test_clustered_or_gaussian_series_are_compressed(monkeypatch, kernel, width, degree, iterations, origin):
+    calls, compressed_fit = [], CompressedOwn.fit
+    monkeypatch.setattr(
+        CompressedOwn, "fit", lambda *given, **named: calls.append(1) or compressed_fit(*given, **named)
+    )
     rng = np.random.default_rng(8)
     x = origin + rng.integers(0, 3, 12_000) + width * rng.normal(size=12_000)
     y = np.column_stack([np.sin(x - origin) + rng.standard_t(3, 12_000)] * 2)
@@ -139,15 +139,15 @@ def test_clustered_or_gaussian_series_are_fitted_on_a_tree(
     options = {"span": 0.5, "kernel": kernel, "degree": degree, "iterations": iterations}
     with forced("compiled"):
         fit = gs.loess(x, y, **options)
-        assert trees
-        # Without room for proxy points, every window is summed directly.
+        assert calls
+        # Now every window is summed directly.
         rows = rng.integers(12_000, size=20)
-        monkeypatch.setattr(numba, "PROXY_ROOM", 0)
+        monkeypatch.setattr("gpusmooth._tuning.LOOP_COMPRESSED_ROWS", 12_000)
         expected = (
             gs.loess(x, y, **options)[rows] if iterations else reference.loess(x, y, at=x[rows], **options)
         )
     assert_allclose(fit[rows], expected, rtol=0, atol=1e-9)
     with gs.config(compiled=False):
-        monkeypatch.setattr(proxies, "build_tree", lambda *rows: trees.append(2) or build_tree(*rows))
+        calls.clear()
         assert_allclose(gs.loess(x, y, **options)[rows], expected, rtol=0, atol=1e-9)
-    assert 2 in trees
+    assert calls

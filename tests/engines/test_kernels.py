@@ -50,9 +50,9 @@ def test_what_follows_from_a_formula():
 @pytest.mark.parametrize(
     ("kernel", "declined"),
     [
-        ("quadcube", {"proxy_points"}),
+        ("quadcube", set()),
         ("cosine", {"running_sums"}),
-        ("trapezoid", {"running_sums", "proxy_points"}),
+        ("trapezoid", {"running_sums", "compressed_shared", "compressed_own"}),
     ],
 )
 def test_engines_decline_what_they_cannot_do(kernel, declined):
@@ -78,22 +78,22 @@ def solved(kernel, predictors):
 @pytest.mark.parametrize(
     ("name", "engine", "predictors"),
     [
-        *(("numpy", engine, 1) for engine in ("shared_tiles", "own_tiles", "running_sums", "proxy_points")),
+        *(("numpy", engine, 1) for engine in ("shared_tiles", "own_tiles", "running_sums")),
+        ("numpy", "compressed_shared", 1),
         ("numpy", "numba_loops", 1),
         ("numpy", "numba_own_tiles", 2),
         ("strict", "shared_tiles", 2),
         *(("cupy", engine, 1) for engine in ("shared_tiles", "cuda_products", "cuda_loops")),
+        ("cupy", "compressed_own", 1),
     ],
 )
-def test_at_20_000_rows(request, monkeypatch, kernel, name, engine, predictors):
+def test_at_20_000_rows(request, kernel, name, engine, predictors):
     x, y, options, expected = solved(kernel, predictors)
     if "numba" in engine and kernel not in ("cosine", "quadcube"):
         # Each compilation takes seconds. As Python, a few targets in several predictors take as long.
         request.getfixturevalue("interpreted")
         if predictors > 1 or kernel == "trapezoid":
             options, expected = options | {"at": options["at"][:1]}, expected[:1]
-    monkeypatch.setattr("gpusmooth._tuning.GPU_TREE_ROWS", 0)
-    monkeypatch.setattr("gpusmooth._tuning.GPU_TREE_PAIRS", 0)
     with use_engines(engine):
         fit = to_host(gs.loess(x, library(name).asarray(y), **options))
     assert_allclose(fit[::5, 0], expected, rtol=0, atol=1e-9)

@@ -6,10 +6,10 @@ from calls import CALLS, assert_as_on_the_cpu
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpusmooth as gs
-from gpusmooth import _tuning
 from gpusmooth._backend import blas
 from gpusmooth._backend.cuda import launch
 from gpusmooth._backend.median import median
+from gpusmooth._config import use_engines
 from gpusmooth._engines import cuda
 
 
@@ -82,19 +82,13 @@ def test_a_size_that_needs_many_tiles(cupy, on_imitation, gaps, options):
 
 
 @pytest.mark.parametrize("options", [{}, {"degree": 2, "iterations": 1}, {"kernel": "gaussian", "span": 0.1}])
-def test_long_series_on_a_tree(cupy, on_imitation, monkeypatch, options):
-    made, build_tree = [], cuda.build_tree
-    monkeypatch.setattr(cuda, "build_tree", lambda *rows: made.append(1) or build_tree(*rows))
-    if on_imitation:
-        monkeypatch.setattr(_tuning, "GPU_TREE_ROWS", 64)
-        monkeypatch.setattr(_tuning, "GPU_TREE_PAIRS", 0)
-    rng, rows = np.random.default_rng(1), 5000 if on_imitation else 200_000
+def test_long_series_are_compressed(cupy, on_imitation, options):
+    rng, rows = np.random.default_rng(1), 3000 if on_imitation else 200_000
     x, y = 1e6 + rng.normal(size=rows), rng.standard_t(3, (rows, 2))
     y[::9, 1] = np.nan
-    assert_allclose(
-        gs.loess(x, cupy.asarray(y), **options).get(), gs.loess(x, y, **options), rtol=0, atol=1e-9
-    )
-    assert made
+    with use_engines("compressed_own"):
+        fit = gs.loess(x, cupy.asarray(y), **options).get()
+    assert_allclose(fit, gs.loess(x, y, **options), rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -2,7 +2,6 @@
 
     window.py       a target's window, its moments, and their solve
     stable_fit.py   the whole fit at one target
-    tree.py         the same on the Chebyshev tree, for wide windows
     cpu_driver.py   a CPU's way through the targets, with simd.py or prefix_sums.py
     gpu_driver.py   a GPU's way, a thread for each
     traces.py       tr M and tr M²

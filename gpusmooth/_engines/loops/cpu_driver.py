@@ -1,9 +1,8 @@
 """The CPU's way through the windows: feature by feature, each target starting from the one before."""
 
 import math
-from typing import Any
 
-from ..._tuning import LOOP_TREE_ROWS, SINGLE_FIT_ROWS, TREE_BUILD_SUMS
+from ..._tuning import FAR_SUMS, SINGLE_FIT_ROWS
 from .prefix_sums import fit_by_prefix_sums
 from .simd import (
     EXTRA,
@@ -19,15 +18,14 @@ from .simd import (
     solve_lane,
 )
 from .stable_fit import fit_target
-from .tree import fit_on_proxies
-from .window import SQUARED, TREE, UNSIGNED, WINDOW, Vector, band, locate
+from .window import SQUARED, UNSIGNED, WINDOW, Vector, band, locate
 
 PREFIX_SUMS: bool = False
 
 
 def fit_direct(
-    x: Vector, y: Vector, w: Vector, lanes: Vector, count: int, q: int, factor: float, at: Vector,
-    values: Vector, extras: Vector, first: int, last: int,
+    x: Vector, y: Vector, w: Vector, lanes: Vector, widest: int, count: int, q: int, factor: float,
+    at: Vector, values: Vector, extras: Vector, first: int, last: int,
 ) -> None:  # fmt: skip
     """Fit sorted targets by direct sums, and mark with NaN those that are better fitted one by one."""
     cursor = (0, 0, 0, 0)
@@ -35,9 +33,7 @@ def fit_direct(
         some = at[offset : min(offset + LANES, last)]
         cursor, reach, length, distinct = place_targets(x, lanes, count, q, factor, some, cursor)
         low, high = cursor[2:]
-        window = min(1.0, 2.0 * reach / length) * (high - low)
-        if TREE:
-            window = min(window, LOOP_TREE_ROWS)
+        window = min(min(1.0, 2.0 * reach / length) * (high - low), widest)
         if LANES * (high - low) <= distinct * (window + SINGLE_FIT_ROWS):
             centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])
             unit = 1.0 / reach
@@ -60,14 +56,14 @@ def fit_direct(
 
 
 def fit_marked(
-    x: Vector, y: Vector, w: Vector, prior: Vector, nodes: Vector | None, room: Any, count: int, q: int,
+    x: Vector, y: Vector, w: Vector, prior: Vector, widest: int, count: int, q: int,
     factor: float, at: Vector, values: Vector, extras: Vector, first: int, last: int,
 ) -> bool:  # fmt: skip
-    """Fit, one by one, the targets whose value is NaN, on the `nodes` of a Chebyshev tree if there are any.
+    """Fit, one by one, the targets whose value is NaN.
 
-    Without them, stop and return False once the wide windows have cost as much as building them would.
+    Stop and return False once windows of over `widest` rows have cost as much as compressing them would.
     """
-    allowance = TREE_BUILD_SUMS * count
+    allowance = FAR_SUMS * count
     start = 0
     middle = 0
     low = 0
@@ -83,33 +79,20 @@ def fit_marked(
             start, middle, h, nearest = locate(x, count, q, factor, at[i], start, middle)
             scale, reach, rounding = WINDOW(h, nearest, abs(at[i]))
             low, high = band(x, count, at[i] - reach, at[i] + reach, low, high)
-            window = (low, high, at[i], nearest, scale, reach, rounding)
-            value = math.nan
-            if nodes is not None:
-                value, extra = fit_on_proxies(x, y, w, nodes, room, *window)
-            elif high - low > LOOP_TREE_ROWS and TREE:
+            if high - low > widest:
                 allowance -= high - low
                 if allowance < 0:
                     return False
-            if value != value:
-                value, extra = fit_target(x, y, w, prior, *window, False)
+            value, extra = fit_target(x, y, w, prior, low, high, at[i], nearest, scale, reach, rounding)
         values[i] = value
         if extras.size:
             extras[i] = extra
     return True
 
 
-def fit_on_tree(
-    x: Vector, y: Vector, w: Vector, prior: Vector, nodes: Vector, room: Vector, count: int, q: int,
-    factor: float, at: Vector, values: Vector, extras: Vector, first: int, last: int,
-) -> None:  # fmt: skip
-    """`fit_marked` for callers in Python, which cannot reach a function that is compiled for inlining."""
-    fit_marked(x, y, w, prior, nodes, room, count, q, factor, at, values, extras, first, last)
-
-
 def fit_features(
     x: Vector, y: Vector, w: Vector, prior: Vector, count: Vector, q: Vector, factor: Vector, at: Vector,
-    values: Vector, extras: Vector, first: int, last: int, scratch: Vector, finished: Vector,
+    values: Vector, extras: Vector, first: int, last: int, scratch: Vector, widest: int, finished: Vector,
 ) -> None:  # fmt: skip
     """Fit the (g, n) features at targets `first` to `last`. Arrays of one row serve all features."""
     lanes = NEW_LANES()
@@ -120,8 +103,8 @@ def fit_features(
         if PREFIX_SUMS:
             fit_by_prefix_sums(xs, y[f], ws, scratch, lanes, *job)  # the lanes' room holds the running sums
         else:
-            fit_direct(xs, y[f], ws, lanes, *job)
-        finished[f] = fit_marked(xs, y[f], ws, prior[min(f, prior.shape[0] - 1)], None, None, *job)
+            fit_direct(xs, y[f], ws, lanes, widest, *job)
+        finished[f] = fit_marked(xs, y[f], ws, prior[min(f, prior.shape[0] - 1)], widest, *job)
 
 
-ENTRY_POINTS = (fit_features, fit_on_tree)
+ENTRY_POINTS = (fit_features,)

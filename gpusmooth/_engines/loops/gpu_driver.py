@@ -3,26 +3,20 @@
 `_backend.cuda.launch` enforces the kernels' annotations.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from ..._backend.cuda import Floats, Integers, Output
-from ..chebyshev_tree import CENTRE, OFFSETS, PROXIES, SUMMARY, VALUES, WEIGHTS
 from .stable_fit import fit_target, influence, stable_fit
-from .tree import largest_node
 from .window import (
     ADAPTIVE,
-    TREE,
     WEIGHTED,
     WINDOW,
     Vector,
     band,
     kernel_weight,
     locate,
-    moments,
-    solve_direct,
 )
 
 JIT: Any = None  # cupyx.jit
@@ -56,33 +50,8 @@ def find_window(
     return low, high, nearest, scale, reach, rounding
 
 
-def fit_on_nodes(
-    x: Vector, y: Vector, w: Vector, nodes: Vector, row: int, high: int, at: float, nearest: float,
-    scale: float, reach: float,
-) -> tuple[float, float]:  # fmt: skip
-    """The value and extra from the nodes of a tree, summed where they lie. NaN if they cannot be trusted."""
-    middle = 0.5 * (x[row] + x[high - 1])
-    unit = 1.0 / reach
-    m0, m1, m2, m3, m4, r0, r1, r2 = moments(x, y, w, row, row, at, nearest, scale, reach, middle, unit)
-    while row < high:
-        node, length = largest_node(nodes, len(x), row, high, at, nearest, scale, reach)
-        entry = nodes[max(node, 0)]
-        if node >= 0:
-            centre = entry[SUMMARY][CENTRE]
-            sums = moments(
-                entry[OFFSETS], entry[VALUES], entry[WEIGHTS], 0, PROXIES,
-                at - centre, nearest, scale, reach, middle - centre, unit,
-            )  # fmt: skip
-        else:
-            sums = moments(x, y, w, row, row + length, at, nearest, scale, reach, middle, unit)
-        m0, m1, m2, m3, m4 = m0 + sums[0], m1 + sums[1], m2 + sums[2], m3 + sums[3], m4 + sums[4]
-        r0, r1, r2 = r0 + sums[5], r1 + sums[6], r2 + sums[7]
-        row += length
-    return solve_direct(m0, m1, m2, m3, m4, r0, r1, r2, (at - middle) * unit, unit)
-
-
 def fit_targets(
-    x: Floats, y: Floats, w: Floats, prior: Floats, nodes: Floats, count: Integers, q: Integers,
+    x: Floats, y: Floats, w: Floats, prior: Floats, count: Integers, q: Integers,
     factor: Floats, at: Floats, values: Output, extras: Output,
 ) -> None:  # fmt: skip
     """One thread for each feature and target. Arrays of one row serve all features."""
@@ -95,15 +64,8 @@ def fit_targets(
     ws = w[min(f, len(w) - 1)]
     target = at[min(f, len(at) - 1)][i]
     low, high, nearest, scale, reach, rounding = find_window(xs, count[f], q[f], factor[f], target)
-    value = math.nan
-    extra = math.nan
-    if TREE:
-        value, extra = fit_on_nodes(xs, y[f], ws, nodes[f], low, high, target, nearest, scale, reach)
-    if value != value:
-        priors = prior[min(f, len(prior) - 1)]
-        value, extra = fit_target(
-            xs, y[f], ws, priors, low, high, target, nearest, scale, reach, rounding, False
-        )
+    priors = prior[min(f, len(prior) - 1)]
+    value, extra = fit_target(xs, y[f], ws, priors, low, high, target, nearest, scale, reach, rounding)
     values[f][i] = value
     if extras.size:
         extras[f][i] = extra
@@ -121,7 +83,7 @@ def write_entries(
     i = thread - tile * targets.shape[1]
     target = at[targets[tile][i]]
     low, high, nearest, scale, reach, rounding = find_window(x, len(x), q[0], factor[0], target)
-    fit = stable_fit(x, x, w, low, high, target, nearest, scale, reach, rounding, False)
+    fit = stable_fit(x, x, w, low, high, target, nearest, scale, reach, rounding)
     matrix = entries[tile]
     for j in range(len(matrix)):
         row = starts[tile] + j

@@ -18,7 +18,6 @@ class Variant(NamedTuple):
     adaptive: bool
     weighted: bool = False  # whether the rows have prior or robust weights
     prefix_sums: bool = False
-    tree: bool = False  # whether wide windows may be fitted on a Chebyshev tree
     squared: bool = False  # whether the values are (L∘L)·y instead of L·y, and the extra is no slope
     damped: bool = False  # whether unsupported targets are
     extra: Literal["slope", "leverage", "dropped", "freedom"] = "slope"  # the last as in `fit_variance`
@@ -44,7 +43,6 @@ def specialise(
         "GAUSSIAN": not kernel.compact,
         "WEIGHTED": variant.weighted,
         "PREFIX_SUMS": variant.prefix_sums,
-        "TREE": variant.tree,
         "DAMPED": variant.damped,
         "SQUARED": variant.squared,
         "LEVERAGE": variant.extra == "leverage",

@@ -42,12 +42,12 @@ def damping_limit(
 
 def stable_fit(
     x: Vector, y: Vector, w: Vector, low: int, high: int, at: float, nearest: float, scale: float,
-    reach: float, rounding: float, on_proxies: bool,
+    reach: float, rounding: float,
 ) -> tuple[float, ...]:  # fmt: skip
     """Orthogonalise the terms over the rows and drop the unidentified, as `_local.lstsq` does.
 
     Each sweep sums what the previous one left over. Return the value, the extra and the arguments
-    of `influence`. An empty window gives NaN, and so does one `on_proxies` that may need damping.
+    of `influence`. An empty window gives NaN.
     The terms are 1, v = t − mean and p = v² − square − lean·v.
     """
     origin = x[UNSIGNED(low)]
@@ -118,18 +118,16 @@ def stable_fit(
                     lean += sum_pv / sum_vv
     v = centred((at - origin) * unit, mean, rest)
     p = v * v - square - lean * v
-    if DAMPED and may_need_damping(1.0 / total + linear * v * v + quadratic * p * p, total):
-        if on_proxies:
-            level = math.nan
-        elif x[0] <= at and at <= x[len(x) - 1]:
-            limit = damping_limit(
-                x, w, low, high, at, nearest, scale, reach,
-                origin, unit, mean, rest, square, lean, total, linear, quadratic,
-            )  # fmt: skip
-            linear_share = limit / max(total * linear * v * v, limit)
-            quadratic_share = limit / max(total * (linear * v * v + quadratic * p * p), limit)
-            slope, linear = slope * linear_share, linear * linear_share
-            curve, quadratic = curve * quadratic_share, quadratic * quadratic_share
+    inside = x[0] <= at and at <= x[len(x) - 1]
+    if DAMPED and inside and may_need_damping(1.0 / total + linear * v * v + quadratic * p * p, total):
+        limit = damping_limit(
+            x, w, low, high, at, nearest, scale, reach,
+            origin, unit, mean, rest, square, lean, total, linear, quadratic,
+        )  # fmt: skip
+        linear_share = limit / max(total * linear * v * v, limit)
+        quadratic_share = limit / max(total * (linear * v * v + quadratic * p * p), limit)
+        slope, linear = slope * linear_share, linear * linear_share
+        curve, quadratic = curve * quadratic_share, quadratic * quadratic_share
     value = level + slope * v + curve * p
     extra = extra_output(
         (slope + curve * (2.0 * v - lean)) * unit,
@@ -154,10 +152,10 @@ def squared_product_at(
 ) -> tuple[float, float]:  # fmt: skip
     """One target's `SmootherMatrix.squared_matmul` and leverage, or with FREEDOM its `fit_variance`."""
     weights = w
-    fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding, False)
+    fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding)
     if fit[0] != fit[0]:
         weights = prior
-        fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding, False)
+        fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding)
     _, _, origin, unit, mean, rest, square, lean, constant, linear, quadratic = fit
     total = 0.0
     shares = 0.0
@@ -185,7 +183,7 @@ def centred(t: float, mean: float, rest: float) -> float:
 
 def fit_target(
     x: Vector, y: Vector, w: Vector, prior: Vector, low: int, high: int, at: float, nearest: float,
-    scale: float, reach: float, rounding: float, on_proxies: bool,
+    scale: float, reach: float, rounding: float,
 ) -> tuple[float, float]:  # fmt: skip
     """The value and extra of one whole fit. `w` is `prior` times the robust weights."""
     if SQUARED:
@@ -197,7 +195,7 @@ def fit_target(
     if value != value:
         # A window that the robust weights empty is fitted without them.
         weights = w if m0 > 0.0 else prior
-        fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding, on_proxies)
+        fit = stable_fit(x, y, weights, low, high, at, nearest, scale, reach, rounding)
         value, extra = fit[0], fit[1]
     return value, extra
 

@@ -43,7 +43,7 @@ def write_block(
             at, nearest = lanes[AT + j], lanes[NEAREST + j]
             scale, own_reach, rounding = WINDOW(lanes[BANDWIDTH + j], nearest, abs(at))
             own_low, own_high = band(x, high, at - own_reach, at + own_reach, low, high)
-            fit = stable_fit(x, x, w, own_low, own_high, at, nearest, scale, own_reach, rounding, False)
+            fit = stable_fit(x, x, w, own_low, own_high, at, nearest, scale, own_reach, rounding)
             for row in range(low, high):
                 weight = lane_weight(lanes, j, x[row]) * (w[row] if WEIGHTED else 1.0)
                 share = weight * influence(x[row], *fit[2:])

@@ -21,7 +21,6 @@ ADAPTIVE: bool = True
 GAUSSIAN: bool = False
 WEIGHTED: bool = False
 SQUARED: bool = False
-TREE: bool = False
 DAMPED: bool = False
 LEVERAGE: bool = False  # which extra there is, if not the slope
 DROPPED: bool = False

@@ -13,10 +13,10 @@ from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from ... import _tuning
-from . import cpu_driver, prefix_sums, simd, stable_fit, top_k, traces, tree, window
+from . import cpu_driver, prefix_sums, simd, stable_fit, top_k, traces, window
 from .specialise import Variant, specialise
 
-MODULES = (window, stable_fit, prefix_sums, tree, simd, cpu_driver, traces, top_k)
+MODULES = (window, stable_fit, prefix_sums, simd, cpu_driver, traces, top_k)
 
 
 def _listed(name: str) -> set[str]:
