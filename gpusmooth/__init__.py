@@ -4,8 +4,9 @@ from importlib import import_module
 from types import ModuleType
 
 from ._api.correct_drift import correct_drift
-from ._api.fit_loess import LoessFit, fit_loess
+from ._api.fits import fit_kernel, fit_loess
 from ._api.gaussian_smooth import gaussian_smooth
+from ._api.loess_fit import LoessFit, TrendTest
 from ._api.normalize_cyclic import normalize_cyclic
 from ._api.select import BandwidthSelection, SpanSelection, select_bandwidth, select_span
 from ._api.smoothers import kernel_smooth, loess
@@ -24,8 +25,10 @@ __all__ = [
     "FitStatus",
     "LoessFit",
     "SpanSelection",
+    "TrendTest",
     "config",
     "correct_drift",
+    "fit_kernel",
     "fit_loess",
     "fwhm_to_sigma",
     "gaussian_smooth",

@@ -55,13 +55,39 @@ def local_fit(x, y, weights, target, degree, kernel=None):
     return float(sum(shares[order] * part[-1] for order, part in zip(orders, parts, strict=True)))
 
 
-def at_each_target(fit, at, x, table_x, extrapolate):
+def local_likelihood(x, rates, weights, target, degree, family):
+    """Iteratively reweighted least squares, for windows in which the maximum exists."""
+    if not (weights > 0).any():
+        return np.nan
+    x, rates, weights = x[weights > 0], rates[weights > 0], weights[weights > 0]
+    offsets = (x - target) / np.abs(x - target).max(axis=0).clip(1e-300)
+    factors = [
+        f for order in range(degree + 1) for f in combinations_with_replacement(range(x.shape[1]), order)
+    ]
+    design = np.column_stack([offsets[:, list(f)].prod(axis=1) for f in factors])
+    mean = np.exp if family == "poisson" else lambda link: 1 / (1 + np.exp(-link))
+    flat = weights @ rates / weights.sum()
+    coefficients = np.zeros(len(factors))
+    coefficients[0] = np.log(flat if family == "poisson" else flat / (1 - flat))
+    for iteration in range(200):
+        means = mean(design @ coefficients)
+        variances = means if family == "poisson" else means * (1 - means)
+        root = np.sqrt(weights * variances)
+        step = np.linalg.lstsq(design * root[:, None], root * (rates - means) / variances.clip(1e-300))[0]
+        coefficients += step * (0.3 if iteration < 5 else 1)
+        if np.abs(step).max() < 1e-10:
+            return mean(coefficients[0])
+    raise ArithmeticError("no maximum")
+
+
+def at_each_target(fit, at, x, table_x, extrapolate, period=None):
     """`fit` takes a target, and whether it may be damped."""
     table_x = np.asarray(table_x, float).reshape(-1, x.shape[1])
     table_x = table_x[np.isfinite(table_x).all(axis=1)]
     result = np.full(len(at), np.nan)
+    wraps = np.isfinite(periods_of(period, x))
     for i in np.flatnonzero(np.isfinite(at).all(axis=1) & (len(x) > 0)):
-        low, high = x.min(axis=0), x.max(axis=0)
+        low, high = np.where(wraps, -np.inf, x.min(axis=0)), np.where(wraps, np.inf, x.max(axis=0))
         inside, target = np.clip(at[i], low, high), at[i]
         if extrapolate == "constant":
             target = inside
@@ -72,6 +98,21 @@ def at_each_target(fit, at, x, table_x, extrapolate):
         if within or extrapolate != "nan":
             result[i] = fit(target, within and extrapolate == "auto")
     return result
+
+
+def periods_of(period, x):
+    """One for each predictor, with NaN for none."""
+    return np.broadcast_to(np.array(period, float), x.shape[1])
+
+
+def nearest_turn(x, target, period):
+    """The rows moved by whole periods, to within half of one from the target."""
+    periods = periods_of(period, x)
+    return x - np.nan_to_num(periods * np.floor((x - target) / periods + 0.5 + 1e-10))
+
+
+def circular_deviation(values, period):
+    return period / (2 * np.pi) * np.exp(2j * np.pi * values / period).std()
 
 
 def trimmed_deviation(values):
@@ -90,78 +131,116 @@ def present_rows(x, y, at, weights):
     return x[present], y[present], at, weights[present]
 
 
-def loess_one(
-    x, y, at=None, weights=None, span=0.3, neighbors=None, degree=1, kernel="tricube",
-    sigma_ratio=0.4, iterations=0, normalize=True, extrapolate="auto",
-):  # fmt: skip
+def smooth_one(x, y, at, weights, window, degree, iterations, extrapolate, period, family, totals):
+    """`window` takes the present rows, and gives the function from their offsets to their kernel weights."""
     table_x = x
+    if totals is not None:
+        y, weights = y / np.where(totals > 0, totals, np.nan), totals * (1 if weights is None else weights)
     x, y, at, weights = present_rows(x, y, at, weights)
-    n, d = x.shape
-    if n == 0:
+    if len(x) == 0:
         return np.full(len(at), np.nan)
-    scale = np.array([trimmed_deviation(column) for column in x.T]) if d > 1 and normalize else np.ones(d)
-    fewest = math.comb(d + degree, degree) + 2 * (kernel not in ("uniform", "gaussian"))
-    q = min(n, max(fewest, neighbors or math.floor(span * n + 1e-5)))
+    kernel_weights = window(x)
 
     def fit(target, damped):
-        distance = np.sqrt((((x - target) / scale) ** 2).sum(axis=1))
-        h = np.sort(distance)[q - 1] * math.sqrt(max(span, 1))
-        if h == 0 or (kernel != "gaussian" and not (distance < h).any()):
-            near = (distance == h).astype(float)
-        else:
-            near = (
-                gaussian(distance / h / sigma_ratio)
-                if kernel == "gaussian"
-                else PROFILES[kernel](distance / h)
-            )
+        rows = nearest_turn(x, target, period)
+        near = kernel_weights(rows - target)
+        if family != "gaussian":
+            return local_likelihood(rows, y, near * weights, target, degree, family)
         product = near * weights * (robust if (near * weights * robust).any() else 1)
-        return local_fit(x, y, product, target, degree, near if damped else None)
+        return local_fit(rows, y, product, target, degree, near if damped else None)
 
-    robust = np.ones(n)
+    robust = np.ones(len(x))
     for _ in range(iterations):
         size = np.abs(y - [fit(row, False) for row in x])
         cutoff = max(6 * np.median(size), 1e-7 * size.mean())
         # Residuals of mere rounding are 0 in exact arithmetic.
         exact = cutoff <= 1e-13 * np.abs(y).max()
-        robust = np.ones(n) if exact else np.clip(1 - (size / cutoff) ** 2, 0, None) ** 2
+        robust = np.ones(len(x)) if exact else np.clip(1 - (size / cutoff) ** 2, 0, None) ** 2
 
-    return at_each_target(fit, at, x, table_x, extrapolate)
+    return at_each_target(fit, at, x, table_x, extrapolate, period)
+
+
+def loess_one(
+    x, y, at=None, weights=None, span=0.3, neighbors=None, degree=1, kernel="tricube",
+    sigma_ratio=0.4, iterations=0, normalize=True, extrapolate="auto",
+    min_bandwidth=0, period=None, family="gaussian", totals=None,
+):  # fmt: skip
+    def window(x):
+        n, d = x.shape
+        scale = np.ones(d)
+        if d > 1 and normalize:
+            columns = zip(x.T, periods_of(period, x), strict=True)
+            scale = [trimmed_deviation(c) if np.isnan(p) else circular_deviation(c, p) for c, p in columns]
+        fewest = math.comb(d + degree, degree) + 2 * (kernel not in ("uniform", "gaussian"))
+        q = min(n, max(fewest, neighbors or math.floor(span * n + 1e-5)))
+
+        def kernel_weights(offsets):
+            distance = np.sqrt(((offsets / scale) ** 2).sum(axis=1))
+            h = max(np.sort(distance)[q - 1] * math.sqrt(max(span, 1)), min_bandwidth)
+            if h == 0 or (kernel != "gaussian" and not (distance < h).any()):
+                return (distance == h).astype(float)
+            return (
+                gaussian(distance / h / sigma_ratio)
+                if kernel == "gaussian"
+                else PROFILES[kernel](distance / h)
+            )
+
+        return kernel_weights
+
+    return smooth_one(x, y, at, weights, window, degree, iterations, extrapolate, period, family, totals)
 
 
 def kernel_smooth_one(
-    x, y, at=None, weights=None, bandwidth=1.0, kernel="gaussian", degree=0, extrapolate="auto"
-):
-    table_x = x
-    x, y, at, weights = present_rows(x, y, at, weights)
+    x, y, at=None, weights=None, bandwidth=1.0, kernel="gaussian", degree=0, extrapolate="auto",
+    truncate=None, iterations=0, period=None, family="gaussian", totals=None,
+):  # fmt: skip
+    def kernel_weights(offsets):
+        u = np.sqrt(((offsets / bandwidth) ** 2).sum(axis=1))
+        if truncate is not None:
+            return np.exp(-u * u / 2) * (u <= truncate)
+        return gaussian(u) if kernel == "gaussian" else PROFILES[kernel](u)
 
-    def fit(target, damped):
-        u = np.sqrt((((x - target) / bandwidth) ** 2).sum(axis=1))
-        near = gaussian(u) if kernel == "gaussian" else PROFILES[kernel](u)
-        return local_fit(x, y, near * weights, target, degree, near if damped else None)
-
-    return at_each_target(fit, at, x, table_x, extrapolate)
+    return smooth_one(
+        x, y, at, weights, lambda _: kernel_weights, degree, iterations, extrapolate, period, family, totals
+    )
 
 
 def _by_feature(one, x, y, at, weights, paired, options):
     y = np.asarray(y, float)
+    if (groups := options.pop("groups", None)) is not None:
+        return _by_group(one, x, y, at, weights, paired, options, groups)
     table = y.reshape(len(y), -1)
     fits = []
     for f, column in enumerate(table.T):
         own = {
             name: value[f] if name == "span" and np.ndim(value) else value for name, value in options.items()
         }
+        if np.ndim(own.get("totals")) == 2:
+            own["totals"] = own["totals"][:, f]
         own_at = at[:, f] if paired and np.ndim(at) == 2 else at
         own_weights = weights[:, f] if np.ndim(weights) == 2 else weights
         fits.append(one(x[:, f] if paired else x, column, own_at, own_weights, **own))
     return np.stack(fits, axis=1).reshape(-1, *y.shape[1:])
 
 
+def _by_group(one, x, y, at, weights, paired, options, groups):
+    fits, result = [], np.full(y.shape, np.nan)
+    for rows in groups == np.unique(groups)[:, None]:
+        own = options | {"totals": options["totals"][rows]} if "totals" in options else dict(options)
+        fits.append(
+            _by_feature(one, x[rows], y[rows], at, None if weights is None else weights[rows], paired, own)
+        )
+        if at is None:
+            result[rows] = fits[-1]
+    return result if at is None else np.stack(fits)
+
+
 def loess(x, y, at=None, weights=None, paired=False, **options):
     return _by_feature(loess_one, x, y, at, weights, paired, options)
 
 
-def kernel_smooth(x, y, at=None, weights=None, **options):
-    return _by_feature(kernel_smooth_one, x, y, at, weights, False, options)
+def kernel_smooth(x, y, at=None, weights=None, paired=False, **options):
+    return _by_feature(kernel_smooth_one, x, y, at, weights, paired, options)
 
 
 def operator(x, y, at=None, weights=None, **options):

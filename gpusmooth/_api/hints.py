@@ -40,16 +40,19 @@ Width: TypeAlias = float | datetime.timedelta | np.timedelta64 | str  # text is 
 # A plain `Sequence` would let any text through.
 Spans: TypeAlias = float | Shaped | Sequence[float]
 Widths: TypeAlias = Width | Shaped | Sequence[Width]
+Period: TypeAlias = Width | Shaped | Sequence[Width | None]
 WidthsByAxis: TypeAlias = Widths | Mapping[Any, Width]
 
 
 class LoessOptions(TypedDict, total=False):
     """For functions that pass options on to `fit_loess`."""
 
+    min_bandwidth: Width | None
     degree: Degree
     kernel: KernelName
     sigma_ratio: float
     iterations: int
+    period: Period | None
     normalize: bool
     extrapolate: Extrapolation
     surface: Surface

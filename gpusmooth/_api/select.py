@@ -14,11 +14,12 @@ from .._execute.run import plan_table
 from .._inference.candidates import default_factors, default_spans, least_neighbors, ranges_and_finest
 from .._inference.select import MOST_CANDIDATES, Criterion, best, log_scores, selection_workload
 from .._local.kernels import KernelName
-from .._local.method import DEFAULT_SIGMA_RATIO, Method, Noise
-from .hints import ArrayLike, Axis, Container, Degree
-from .methods import check_window, kernel_method, loess_method, refuses
+from .._local.method import DEFAULT_SIGMA_RATIO, FamilyName, Method, Noise
+from .hints import ArrayLike, Axis, Container, Degree, Period, Width
+from .methods import check_window, checked_table, kernel_method, loess_method, refuses
 
 INSTEAD = "give the candidates as spans"
+BY_GROUP = "a fit with groups and 'auto' has the choice for each group"
 
 
 class SpanSelection(NamedTuple):
@@ -40,7 +41,7 @@ class BandwidthSelection(NamedTuple):
 
 
 @entry_point
-@refuses(span=INSTEAD, neighbors=INSTEAD, at=INSTEAD)
+@refuses(span=INSTEAD, neighbors=INSTEAD, at=INSTEAD, groups=BY_GROUP)
 def select_span(
     x: ArrayLike,
     y: ArrayLike,
@@ -49,11 +50,15 @@ def select_span(
     criterion: Criterion = "aicc",
     noise: Noise = "auto",
     pooled: bool = False,
+    min_bandwidth: Width | None = None,
     degree: Degree = 1,
     kernel: KernelName = "tricube",
     sigma_ratio: float = DEFAULT_SIGMA_RATIO,
     iterations: int = 0,
     weights: ArrayLike | None = None,
+    period: Period | None = None,
+    family: FamilyName = "gaussian",
+    totals: ArrayLike | None = None,
     normalize: bool = True,
     paired: bool = False,
     axis: Axis = 0,
@@ -63,12 +68,14 @@ def select_span(
 
     Parameters
     ----------
-    x, y, degree, kernel, sigma_ratio, iterations, weights, normalize, paired, axis, device
+    x, y, min_bandwidth, degree, kernel, sigma_ratio, iterations, weights, period, family, totals
+        As in `loess`.
+    normalize, paired, axis, device
         As in `loess`.
     spans : array, shape (c,), optional
         The candidates. By default 1, 0.75, 0.55, 0.4, 0.3, 0.2 and so on, down to a few rows.
     criterion : {"aicc", "gcv", "loo"}
-        The corrected Akaike criterion, generalised cross-validation, or leave-one-out.
+        The corrected Akaike criterion, generalised cross-validation, or leave-one-out. Counts have the first.
     noise : {"auto", "equal"}
         ``"auto"`` allows for serial correlation along one predictor, which would otherwise be taken for
         signal. ``"equal"`` assumes independent rows.
@@ -88,17 +95,19 @@ def select_span(
     >>> chosen.span, chosen.scores.shape
     (array([1.  , 0.06]), (3, 2))
     """
-    table = Table(x, y, None, weights, flag(paired, "paired"), axis)
+    table = checked_table(x, y, None, weights, paired, axis, family=family, totals=totals)
     method = loess_method(
         table,
         degree=degree,
         kernel=kernel,
         sigma_ratio=sigma_ratio,
         iterations=iterations,
+        min_bandwidth=min_bandwidth,
+        period=period,
         normalize=normalize,
         noise=noise,
     )
-    criterion, pooled = one_of(criterion, "criterion", get_args(Criterion)), flag(pooled, "pooled")
+    criterion, pooled = _checked_criterion(criterion, method), flag(pooled, "pooled")
     check_window(method, table.y.rows, 1.0)
     # A window with the fewest rows that work all but interpolates them.
     least = least_neighbors(method) if spans is None else method.fewest_neighbors + 1
@@ -113,6 +122,7 @@ def select_span(
 
 
 @entry_point
+@refuses(groups=BY_GROUP)
 def select_bandwidth(
     x: ArrayLike,
     y: ArrayLike,
@@ -123,7 +133,12 @@ def select_bandwidth(
     pooled: bool = False,
     kernel: KernelName = "gaussian",
     degree: Degree = 0,
+    iterations: int = 0,
     weights: ArrayLike | None = None,
+    period: Period | None = None,
+    family: FamilyName = "gaussian",
+    totals: ArrayLike | None = None,
+    paired: bool = False,
     axis: Axis = 0,
     device: str = "auto",
 ) -> Plan[BandwidthSelection]:
@@ -131,7 +146,7 @@ def select_bandwidth(
 
     Parameters
     ----------
-    x, y, kernel, degree, weights, axis, device
+    x, y, kernel, degree, iterations, weights, period, family, totals, paired, axis, device
         As in `kernel_smooth`.
     bandwidths : array, shape (c,), optional
         The candidates, as numbers or time deltas. By default in ratios of about 1.5.
@@ -150,14 +165,16 @@ def select_bandwidth(
     >>> print(select_bandwidth(x, y, bandwidths=[0.001, 0.008, 0.1]).bandwidth)
     0.008
     """
-    table = Table(x, y, None, weights, False, axis)
+    table = checked_table(x, y, None, weights, paired, axis, family=family, totals=totals)
     if table.predictors > 1:
         raise ValueError(
             f"select_bandwidth needs one predictor, but x has {table.predictors}; "
             "kernel_smooth(bandwidth='auto') takes several"
         )
-    method = kernel_method(table, kernel=kernel, degree=degree, noise=noise)
-    criterion, pooled = one_of(criterion, "criterion", get_args(Criterion)), flag(pooled, "pooled")
+    method = kernel_method(
+        table, kernel=kernel, degree=degree, iterations=iterations, period=period, noise=noise
+    )
+    criterion, pooled = _checked_criterion(criterion, method), flag(pooled, "pooled")
     given = (
         None if bandwidths is None else _ascending(table.ruler.length(bandwidths, "bandwidths"), "bandwidths")
     )
@@ -170,6 +187,12 @@ def select_bandwidth(
         return BandwidthSelection(*_labelled(table, "bandwidth", shown, scores, rows, criterion, pooled))
 
     return plan_table(select, table, selection_workload(table, method, given), device)
+
+
+def _checked_criterion(criterion: Criterion, method: Method) -> Criterion:
+    if one_of(criterion, "criterion", get_args(Criterion)) != "aicc" and method.family != "gaussian":
+        raise ValueError(f"family={method.family!r} does not go with criterion={criterion!r}; use 'aicc'")
+    return criterion
 
 
 def _default_bandwidths(table: Table, method: Method, context: Context) -> HostArray:

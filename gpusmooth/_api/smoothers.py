@@ -2,21 +2,38 @@
 
 from functools import partial
 
-import numpy as np
-
 from .._backend.arrays import Array, HostArray
 from .._backend.context import Context
 from .._data.arrays import to_type_of
-from .._data.options import flag, given_width, one_per, positive_numbers
 from .._data.table import Table
 from .._execute.plan import Plan, entry_point, lazy_plan
 from .._execute.run import plan_table, run
 from .._execute.task import FIT, TRANSPOSED, workload
 from .._inference.select import automatic, selection_workload
-from .._local.kernels import KERNELS, KernelName
-from .._local.method import DEFAULT_SIGMA_RATIO, Extrapolation, Method
-from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Targets, Values, Widths
-from .methods import DEFAULT_SPAN, checked_spans, is_auto, kernel_method, loess_method
+from .._local.kernels import KernelName
+from .._local.method import DEFAULT_SIGMA_RATIO, Extrapolation, FamilyName, Method
+from .hints import (
+    ArrayLike,
+    Auto,
+    Axis,
+    Container,
+    Degree,
+    Period,
+    Spans,
+    Surface,
+    Targets,
+    Values,
+    Width,
+    Widths,
+)
+from .methods import (
+    DEFAULT_SPAN,
+    checked_bandwidths,
+    checked_spans,
+    checked_table,
+    kernel_method,
+    loess_method,
+)
 
 
 @entry_point
@@ -27,11 +44,16 @@ def loess(
     at: Targets | None = None,
     span: Spans | Auto = DEFAULT_SPAN,
     neighbors: int | None = None,
+    min_bandwidth: Width | None = None,
     degree: Degree = 1,
     kernel: KernelName = "tricube",
     sigma_ratio: float = DEFAULT_SIGMA_RATIO,
     iterations: int = 0,
     weights: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    period: Period | None = None,
+    family: FamilyName = "gaussian",
+    totals: ArrayLike | None = None,
     normalize: bool = True,
     extrapolate: Extrapolation = "auto",
     surface: Surface = "exact",
@@ -49,7 +71,7 @@ def loess(
     ----------
     x : array, shape (n,) or (n, d), or str
         Predictors, in any order: numbers, dates or time deltas. A name, or a list of d names,
-        picks coordinates of an xarray `y`, index levels of a pandas one or columns of a polars one.
+        picks coordinates of an xarray `y`, or columns or index levels of a data frame.
     y : array, with n samples along `axis`
         Every other axis indexes features. It may be from pandas, polars, xarray or Dask, or sparse.
     at : array, shape (m,) or (m, d), or one target, optional
@@ -61,6 +83,8 @@ def loess(
         ``"auto"`` takes each feature's own choice by `select_span`.
     neighbors : int, optional
         The number of rows in each window, instead of `span`.
+    min_bandwidth : float or time delta, optional
+        The least that a window reaches to each side, in the units of `x`.
     degree : {0, 1, 2}
         Degree of the local polynomial. Terms that a window cannot identify are dropped.
     kernel : str
@@ -72,6 +96,16 @@ def loess(
         Robust refits after the first fit. 3 matches statsmodels' ``it=3`` and R's ``"symmetric"``.
     weights : array, shape (n,) or that of `y`, optional
         Prior weights, not negative.
+    groups : array, shape (n,), or str, optional
+        A label for each row, or the name of a column, level or coordinate, or a list of names. Each group is
+        smoothed alone. With `at`, the result gains a leading axis or index level of the groups, ascending.
+    period : float or time delta, or one per predictor, optional
+        The length after which `x` repeats, with None for a predictor that does not.
+    family : {"gaussian", "poisson", "binomial"}
+        For the last two, `y` holds counts, and the polynomial is in the log or logit. The result is
+        a rate or proportion per unit of `totals`.
+    totals : array, shape (n,) or that of `y`, optional
+        Library sizes or trials; 1 by default. A total of 0 is a gap.
     normalize : bool
         With several predictors, divide each by its 10% trimmed standard deviation.
     extrapolate : {"auto", "polynomial", "constant", "nan"}
@@ -112,10 +146,13 @@ def loess(
     1.5    15.0  2.5
     4.0    40.0  5.0
     """
-    table = Table(x, y, at, weights, flag(paired, "paired"), axis, lazy=True)
+    table = checked_table(
+        x, y, at, weights, paired, axis, groups=groups, family=family, totals=totals, lazy=True
+    )
     method = loess_method(
-        table, neighbors=neighbors, degree=degree, kernel=kernel, sigma_ratio=sigma_ratio,
-        iterations=iterations, normalize=normalize, extrapolate=extrapolate, surface=surface,
+        table, neighbors=neighbors, min_bandwidth=min_bandwidth, degree=degree, kernel=kernel,
+        sigma_ratio=sigma_ratio, iterations=iterations, period=period, normalize=normalize,
+        extrapolate=extrapolate, surface=surface,
     )  # fmt: skip
     return _plan(table, method, checked_spans(table, method, span), device)
 
@@ -131,8 +168,14 @@ def kernel_smooth(
     kernel: KernelName = "gaussian",
     truncate: float | None = None,
     degree: Degree = 0,
+    iterations: int = 0,
     weights: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    period: Period | None = None,
+    family: FamilyName = "gaussian",
+    totals: ArrayLike | None = None,
     extrapolate: Extrapolation = "auto",
+    paired: bool = False,
     axis: Axis = 0,
     device: str = "auto",
 ) -> Plan[Container]:
@@ -145,7 +188,7 @@ def kernel_smooth(
     ----------
     x : array, shape (n,) or (n, d), or str
         Predictors, in any order: numbers, dates or time deltas. A name, or a list of d names,
-        picks coordinates of an xarray `y`, index levels of a pandas one or columns of a polars one.
+        picks coordinates of an xarray `y`, or columns or index levels of a data frame.
     y : array, with n samples along `axis`
         Every other axis indexes features. It may be from pandas, polars, xarray or Dask, or sparse.
     at : array, shape (m,) or (m, d), or one target, optional
@@ -159,15 +202,11 @@ def kernel_smooth(
         The kernel's full width at half maximum, instead of `bandwidth`.
     kernel : str
         How weight falls with distance, as in `loess`.
+    truncate : float, optional
+        Cut the Gaussian at this many σ, which makes narrow windows in several predictors much faster.
     degree : {0, 1, 2}
         Degree of the local polynomial; 0 is Nadaraya-Watson.
-    weights : array, shape (n,) or that of `y`, optional
-        Prior weights, not negative.
-    extrapolate : {"auto", "polynomial", "constant", "nan"}
-        As in `loess`.
-    axis : int or str
-        The axis of `y` along which the samples lie. For a DataArray, by default that of `x`.
-    device : {"auto", "cpu", "cuda", "cuda:0", ...}
+    iterations, weights, groups, period, family, totals, extrapolate, paired, axis, device
         As in `loess`.
 
     Returns
@@ -181,19 +220,14 @@ def kernel_smooth(
     >>> kernel_smooth([0, 1, 2, 100, 101, 102], [5, 5, 5, 7, 7, 7], at=[30, 51], bandwidth=1).round(6)
     array([5., 6.])
     """
-    table = Table(x, y, at, weights, False, axis, lazy=True)
-    method = kernel_method(table, kernel=kernel, truncate=truncate, degree=degree, extrapolate=extrapolate)
-    name, width = given_width("bandwidth", bandwidth, fwhm)
-    if is_auto(width):
-        return _plan(table, method, None, device)
-    each_feature = table.predictors == 1 and table.y.count != 1 and np.shape(width) not in ((), (1,))
-    width = (table.labels.features if each_feature else table.labels.predictors)(width, name)
-    widths = positive_numbers(table.ruler.length(width, name), name)
-    widths = widths / (KERNELS[kernel].fwhm if name == "fwhm" else 1.0) * (method.kernel.truncate or 1.0)
-    if each_feature:
-        return _plan(table, method, table.per_feature(widths, name), device)
-    method = method._replace(bandwidth=one_per(widths, name, table.predictors, "predictor"))
-    return _plan(table, method, np.ones(table.y.count), device)
+    table = checked_table(
+        x, y, at, weights, paired, axis, groups=groups, family=family, totals=totals, lazy=True
+    )
+    method = kernel_method(
+        table, kernel=kernel, truncate=truncate, degree=degree, iterations=iterations, period=period,
+        extrapolate=extrapolate,
+    )  # fmt: skip
+    return _plan(table, *checked_bandwidths(table, method, bandwidth, fwhm), device)
 
 
 def _plan(table: Table, method: Method, widths: HostArray | None, device: str) -> Plan[Container]:

@@ -7,7 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, Index, gather, is_cupy, namespace, to_device_of, to_host, unsort
+from .._backend.arrays import (
+    ALL,
+    Array,
+    HostArray,
+    Index,
+    gather,
+    is_cupy,
+    namespace,
+    to_device_of,
+    to_host,
+    unsort,
+)
 from .._backend.context import Context
 from .._backend.cuda import own_card, unwrap
 from .arrays import as_floats
@@ -25,7 +36,7 @@ class Columns:
     """`features` is a slice, or ascending positions on the host."""
 
     def __init__(self, array: Array, axis: int, convert: Callable[[Array], Array] = as_floats) -> None:
-        self.array, self._convert = array, convert
+        self.array, self._axis, self._convert = array, axis, convert
         self._unwrapped = array = unwrap(array)
         xp = namespace(array)
         view = array if axis == 0 else xp.moveaxis(array, axis, 0)
@@ -48,6 +59,13 @@ class Columns:
 
     def sparsity(self) -> Sparsity | None:
         return None
+
+    def subset(self, rows: HostArray) -> "Columns":
+        """A copy of these rows."""
+        array = self._unwrapped
+        with own_card(array):
+            taken = namespace(array).take(array, to_device_of(rows, array), axis=self._axis)
+        return Columns(taken, self._axis, self._convert)
 
     def _index(self, features: Index) -> tuple[Index, ...]:
         if self.view.ndim == 2:
@@ -87,7 +105,7 @@ class Result(Columns):
     ) -> None:
         """If `flat`, the `view` is sure to be (rows, features)."""
         xp, device = (context.xp, context.device) if y.is_on(context) else (np, "cpu")
-        self._shape, self._axis = (rows, *y.feature_shape), axis
+        self._shape, self._sample_axis = (rows, *y.feature_shape), axis
         dtype = xp.float32 if single else xp.float64
         self._flat = xp is not np or (flat and 0 < axis < len(y.feature_shape))
         if not self._flat:
@@ -131,4 +149,4 @@ class Result(Columns):
         if not self._flat:
             return self.array
         xp = namespace(self.array)
-        return xp.moveaxis(xp.reshape(self.array, self._shape), 0, self._axis)
+        return xp.moveaxis(xp.reshape(self.array, self._shape), 0, self._sample_axis)

@@ -63,23 +63,27 @@ def _with_whole_axes(y: Any, axes: list[int], growth: float = 1.0, fewest_cells:
 
 def _smooth_chunk(
     smooth: Callable[..., Array],
-    paired: bool,
-    axis: int,
+    table_of: Callable[..., Table],
     x: Any,
     y: Any,
     at: Any,
     weights: Any,
+    totals: Any,
     widths: HostArray | None,
 ) -> Array:
-    table = Table(x, y, at, weights, paired, axis)
-    return smooth(table, None if widths is None else np.full(table.y.count, widths.reshape(-1)))
+    table = table_of(x, y, at, weights, totals=totals)
+    if widths is not None:
+        widths = np.full(table.fits, np.moveaxis(widths, table.axis % widths.ndim, 0).reshape(-1))
+    return smooth(table, widths)
 
 
 def over_features(smooth: Callable[..., Array], table: Table, widths: HostArray | None) -> Any:
     """Plan ``smooth(table, widths)`` for chunks that each hold all the rows of some features."""
-    x, y, at, weights = table.arrays
+    x, y, at, weights, totals = table.arrays
+    leading = () if table.groups is None or at is None else (len(table.groups.sizes),)
     axis = table.axis
-    y = _with_whole_axes(y, [axis], table.targets / table.y.rows, tuning.DASK_CHUNK_FEATURES * table.y.rows)
+    growth = math.prod(leading) * table.targets / table.y.rows
+    y = _with_whole_axes(y, [axis], growth, tuning.DASK_CHUNK_FEATURES * table.y.rows)
 
     def chunks(rows: int) -> tuple[tuple[int, ...], ...]:
         return (*y.chunks[:axis], (rows,), *y.chunks[axis + 1 :])
@@ -95,22 +99,19 @@ def over_features(smooth: Callable[..., Array], table: Table, widths: HostArray 
             return da.from_array(array, wanted, name=False, asarray=False)
 
     if widths is not None and (widths != widths[:1]).any():
-        widths = split(np.expand_dims(widths.reshape(table.y.feature_shape), axis))
+        widths = split(np.moveaxis(widths.reshape(-1, *table.y.feature_shape), 0, axis))
     elif widths is not None:
         widths = widths[:1]
+    table_of = partial(Table, paired=table.labels.paired, axis=axis, groups=table.groups, family=table.family)
     return da.map_blocks(
-        partial(
-            gpusmooth_chunk,
-            settings.get(),
-            y.npartitions,
-            partial(_smooth_chunk, smooth, table.labels.paired, axis),
-        ),
+        partial(gpusmooth_chunk, settings.get(), y.npartitions, partial(_smooth_chunk, smooth, table_of)),
         split(x) if table.paired else x,
         y,
         split(at) if table.own_targets else at,
-        split(weights) if table.own_weights else weights,
+        *(array if array is None or array.ndim == 1 else split(array) for array in (weights, totals)),
         widths,
-        chunks=chunks(table.targets),
+        chunks=(*((size,) for size in leading), *chunks(table.targets)),
+        new_axis=[0] if leading else None,
         meta=_meta(y),
     )
 

@@ -41,9 +41,9 @@ def smooth_variables(smooth: Callable[..., Any], arguments: Arguments) -> Any:
 
 
 def _named_variables(y: Any, arguments: Arguments) -> list[str]:
-    """The data variables that serve as x, weights or mask, by name or in person."""
+    """The data variables that serve as another argument, by name or in person."""
     names = []
-    for key in ("x", "weights", "mask"):
+    for key in ("x", "weights", "mask", "groups", "totals"):
         value: Any = arguments.get(key)
         for item in value if isinstance(value, list | tuple) else [value]:
             if isinstance(item, str) and item in y.data_vars:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array
+from .._backend.arrays import ALL, Array, HostArray
 from .arrays import as_array, refuse_collections
+from .groups import Groups
 from .kinds import is_labelled, is_pandas, is_polars, is_xarray
 from .options import axis_of
 from .text import is_date, is_duration_text, is_number
@@ -14,16 +15,23 @@ from .wrappers import refuse_names
 
 # Stands for the second axis of x and at, which is none of y's.
 PREDICTORS = -1
+# A longer list of text is data.
+MOST_NAMES = 64
 
 
-def labels_of(y: Any, axis: Any = 0, x: Any = None, paired: bool = False, x_name: str = "x") -> "Labels":
-    """The labels of `y`, whose samples lie along `axis` at `x`. Errors call that `x_name`."""
+def labels_of(
+    y: Any, axis: Any = 0, x: Any = None, paired: bool = False, x_name: str = "x", keys: tuple[Any, ...] = ()
+) -> "Labels":
+    """The labels of `y`, whose samples lie along `axis` at `x`. Errors call that `x_name`.
+
+    Columns of a data frame that the `keys` name are no features, and are passed on to results.
+    """
     if type(y) is np.ndarray:
         return Labels(y, axis, x, paired, x_name)
     if is_pandas(y) and hasattr(y, "axes"):
         from .pandas import PandasLabels
 
-        return PandasLabels(y, axis, x, paired, x_name)
+        return PandasLabels(y, axis, x, paired, x_name, keys)
     if is_xarray(y):
         from .xarray import XarrayLabels
 
@@ -31,7 +39,7 @@ def labels_of(y: Any, axis: Any = 0, x: Any = None, paired: bool = False, x_name
     if is_polars(y):
         from .polars import PolarsLabels
 
-        return PolarsLabels(y, axis, x, paired, x_name)
+        return PolarsLabels(y, axis, x, paired, x_name, keys or (x,))
     refuse_collections(y, "y")
     refuse_names(y)
     return Labels(y, axis, x, paired, x_name)
@@ -91,6 +99,15 @@ def _are_names(x: Any) -> bool:
     return not any(all(map(is_value, x)) for is_value in (is_number, is_date, is_duration_text))
 
 
+def named_columns(frame: Any, keys: tuple[Any, ...]) -> list[str]:
+    """Those columns of a data frame that some of the `keys` name, in its order."""
+    lists = [
+        [key] if isinstance(key, str) else key for key in keys if isinstance(key, str) or _are_names(key)
+    ]
+    names = {name for each in lists for name in each if len(each) <= MOST_NAMES}
+    return [name for name in getattr(frame, "columns", ()) if name in names] if names else []
+
+
 def _is_text(label: Any) -> bool:
     return isinstance(label, str) or (isinstance(label, tuple) and any(map(_is_text, label)))
 
@@ -144,6 +161,39 @@ class Labels:
             return unlabelled(value, name)
         return self._unlabel(value, name, [axis for axis in range(self.y.ndim) if axis != self.axis])
 
+    def group_columns(self, groups: Any) -> list[Any]:
+        """The columns that `groups` is or names, still in their containers."""
+        names_several = (
+            is_labelled(self.container) and _are_names(groups) and len(groups) < self.y.shape[self.axis]
+        )
+        columns = [self._look_up(one, "groups") for one in (groups if names_several else [groups])]
+        for column in columns:
+            if is_labelled(column) and len(column.shape) == 1:
+                self._aligned(column, "groups", [self.axis])
+        return columns
+
+    def features_by_group(self, value: Any, groups: Groups, name: str) -> Any:
+        """Unlabel an argument that has one value per feature, or that is labelled as by `per_group`."""
+        zeros: HostArray = np.zeros((len(groups.sizes), *self._feature_shape))
+        example = self.per_group(zeros, groups, name)
+        if not is_labelled(example):
+            return self.features(value, name) if len(value.shape) < self.y.ndim else unlabelled(value, name)
+        if len(value.shape) != len(example.shape):
+            return self.features(value, name)
+        return self._from_groups(value, example, groups, name)
+
+    def _from_groups(self, value: Any, example: Any, groups: Groups, name: str) -> Any:
+        for ours, theirs in zip(_indexes(example), _indexes(value), strict=True):
+            if ours is not None and theirs is not None and not _are_equal(ours, theirs):
+                raise ValueError(
+                    f"{name} does not have the groups and features of y ({_first_difference(ours, theirs)})"
+                )
+        return unlabelled(value, name)
+
+    @property
+    def _feature_shape(self) -> tuple[int, ...]:
+        return tuple(size for axis, size in enumerate(self.y.shape) if axis != self.axis)
+
     def predictors(self, value: Any, name: str) -> Any:
         """Unlabel an argument that has one value per predictor."""
         if not is_labelled(value) or len(value.shape) != 1:
@@ -188,6 +238,14 @@ class Labels:
         """Label a result that has the shape of y or, given `at` as the user passed it, those targets."""
         return result
 
+    def like_y_by_group(self, result: Array, at: Any, groups: Groups) -> Any:
+        """As `like_y` at targets, for a result with a leading axis of groups."""
+        return result
+
+    def per_group(self, values: Array, groups: Groups, name: str | None) -> Any:
+        """As `per_feature`, with a leading axis of groups. Without a `name`, it keeps that of y."""
+        return values
+
     def only_target(self, labelled: Any) -> Any:
         """Drop the axis of targets from a result of `like_y` that has just one."""
         if labelled.ndim == 1:
@@ -228,6 +286,9 @@ class Labels:
         return value
 
     def _unlabel(self, value: Any, name: str, axes: list[Any]) -> Any:
+        return unlabelled(self._aligned(value, name, axes), name)
+
+    def _aligned(self, value: Any, name: str, axes: list[Any]) -> Any:
         """`axes` says which axis of y each axis of `value` runs along."""
         value = self._arranged(value, name, axes)
         for axis, index in zip(axes, _indexes(value), strict=False):
@@ -242,4 +303,4 @@ class Labels:
                     + (len(known) != len(index) and axis == self.axis)
                     * ". If the samples lie along another axis of y, pass it as axis"
                 )
-        return unlabelled(value, name)
+        return value

@@ -42,6 +42,13 @@ def on_one_turn(x: Any, at: Any, columns: list[int]) -> tuple[HostArray, HostArr
     return x, at
 
 
+def spans_half_a_turn(x: HostArray, column: int) -> bool:
+    """After `on_one_turn`. If not, no way round the back of the circle is the shorter one."""
+    own = x.reshape(len(x), -1)[:, column]
+    known = own[np.isfinite(own)]
+    return bool(known.size and np.ptp(known) > CIRCLE / 2)
+
+
 def _seam(longitudes: HostArray) -> float | None:
     """Where to cut the circle so that no neighbours are parted: the middle of the widest gap.
 

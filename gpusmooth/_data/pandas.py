@@ -8,8 +8,9 @@ import pandas as pd
 
 from .._backend.arrays import Array, to_host
 from .arrays import as_array
+from .groups import Groups
 from .kinds import is_labelled, is_pandas, is_polars, is_xarray
-from .labels import Labels, unlabelled
+from .labels import Labels, named_columns, unlabelled
 from .pandas_values import nullable_like
 
 AXES = {"index": 0, "columns": 1}
@@ -55,20 +56,37 @@ def _counts_cells(index: Any) -> bool:
     return bool(index.dtype.kind != "f")
 
 
+def group_index(groups: Groups) -> Any:
+    levels = [pd.Index(labels.to_list() if is_polars(labels) else labels) for labels in groups.labels]
+    levels = [level.infer_objects() for level in levels]
+    if len(levels) == 1:
+        return levels[0].rename(groups.names[0])
+    return pd.MultiIndex.from_arrays(levels, names=groups.names)
+
+
 class PandasLabels(Labels):
+    def __init__(self, y: Any, axis: Any, x: Any, paired: bool, x_name: str, keys: tuple[Any, ...]) -> None:
+        self._whole = y
+        self._keys = [name for name in named_columns(y, keys) if name not in y.index.names]
+        if self._keys and axis not in (0, -2, "index"):
+            self._keys = []
+        super().__init__(y.drop(columns=self._keys) if self._keys else y, axis, x, paired, x_name)
+
     def axis_number(self, axis: Any, name: str) -> int:
         return super().axis_number(AXES.get(axis, axis) if isinstance(axis, str) else axis, name)
 
     def _named(self, names: list[Hashable], argument: str) -> Any:
         index = self.container.axes[self.axis]
         for name in names:
-            if name not in index.names:
+            if name not in index.names and name not in self._keys:
                 is_column = self.container.ndim == 2 and name in self.container.columns
                 raise ValueError(
                     f"{argument}={name!r} is a name, but y's samples have the levels {list(index.names)}"
                     + is_column * f"; to take it from the columns, pass y.set_index({name!r})"
+                    + (not is_column and self.container.ndim == 2) * ", and no column has that name"
                 )
-        levels = pd.DataFrame({name: index.get_level_values(name).array for name in names}, index)
+        found = [self._whole[name] if name in self._keys else index.get_level_values(name) for name in names]
+        levels = pd.DataFrame({name: one.array for name, one in zip(names, found, strict=True)}, index)
         return levels if len(names) > 1 else levels[names[0]]
 
     def coordinate(self, axis: int, timed: bool) -> Any:
@@ -84,9 +102,31 @@ class PandasLabels(Labels):
         return None
 
     def like_y(self, result: Array, at: Any = None) -> Any:
-        y, axes = self.container, list(self.container.axes)
         if at is not None:
-            axes[self.axis] = self._targets_index(at, result.shape[self.axis])
+            return self._with_samples(result, self._targets_index(at, result.shape[self.axis]))
+        labelled = self._with_samples(result, self.container.axes[self.axis])
+        for name in self._keys:
+            labelled.insert(self._whole.columns.get_loc(name), name, self._whole[name].array)
+        return labelled
+
+    def like_y_by_group(self, result: Array, at: Any, groups: Groups) -> Any:
+        outer, inner = group_index(groups), self._targets_index(at, result.shape[1 + self.axis])
+        outer, inner = outer.repeat(len(inner)), inner[np.tile(np.arange(len(inner)), len(outer))]
+        levels = [index.get_level_values(i) for index in (outer, inner) for i in range(index.nlevels)]
+        return self._with_samples(
+            np.concatenate(list(np.asarray(result)), self.axis), pd.MultiIndex.from_arrays(levels)
+        )
+
+    def per_group(self, values: Array, groups: Groups, name: str | None) -> Any:
+        if name is None:
+            return self._with_samples(values.T if self.axis else values, group_index(groups))
+        if values.ndim == 1:
+            return pd.Series(values, group_index(groups), name=name, copy=False)
+        return pd.DataFrame(values, group_index(groups), self.container.axes[1 - self.axis], copy=False)
+
+    def _with_samples(self, result: Array, index: Any) -> Any:
+        y, axes = self.container, list(self.container.axes)
+        axes[self.axis] = index
         nullable = nullable_like(result, y.dtypes.unique().tolist() if y.ndim == 2 else [y.dtype])
         if y.ndim == 1:
             labelled = pd.Series(nullable[0] if nullable else result, *axes, name=y.name, copy=False)

@@ -8,8 +8,9 @@ import polars as pl
 
 from .._backend.arrays import Array, HostArray, to_host
 from .arrays import as_array, as_floats, stack_columns
+from .groups import Groups
 from .kinds import is_polars
-from .labels import Labels, unlabelled
+from .labels import Labels, named_columns, unlabelled
 
 NUMPY_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
 
@@ -46,17 +47,20 @@ def _frame(names: list[str], values: Any) -> Any:
     return pl.DataFrame([_series(name, column) for name, column in zip(names, values.T, strict=True)])
 
 
-class PolarsLabels(Labels):
-    """Columns that x names play the part of pandas' index: they are no features, and are passed on."""
+def _group_columns(groups: Groups) -> Any:
+    labels = (one if is_polars(one) else one.tolist() for one in groups.labels)
+    return pl.DataFrame([pl.Series(str(name), one) for name, one in zip(groups.names, labels, strict=True)])
 
-    def __init__(self, y: Any, axis: Any, x: Any, paired: bool, x_name: str) -> None:
+
+class PolarsLabels(Labels):
+    """Columns that arguments name play the part of pandas' index: they are no features, and are passed on."""
+
+    def __init__(self, y: Any, axis: Any, x: Any, paired: bool, x_name: str, keys: tuple[Any, ...]) -> None:
         self._whole = y
         self._x_name = x_name
-        self._x_columns: list[str] = []
-        names = [x] if isinstance(x, str) else x
-        if isinstance(y, pl.DataFrame) and isinstance(names, list | tuple):
-            self._x_columns = [name for name in names if isinstance(name, str) and name in y.columns]
-        super().__init__(y.drop(self._x_columns) if self._x_columns else y, axis, x, paired, x_name)
+        self._keys = named_columns(y, keys)
+        self._x_columns = named_columns(y, (x,)) and ([x] if isinstance(x, str) else list(x))
+        super().__init__(y.drop(self._keys) if self._keys else y, axis, x, paired, x_name)
 
     def axis_number(self, axis: Any, name: str) -> int:
         if isinstance(axis, str):
@@ -68,7 +72,7 @@ class PolarsLabels(Labels):
         for name in names:
             if name not in columns:
                 raise ValueError(f"{argument}={name!r} names none of y's columns")
-            if argument != self._x_name:
+            if name not in self._keys:
                 raise ValueError(
                     f"{argument}={name!r} names a column of y, but only {self._x_name} can; "
                     f"pass y.drop({name!r}) and {argument}=y[{name!r}]"
@@ -89,7 +93,7 @@ class PolarsLabels(Labels):
 
     def _arranged(self, value: Any, name: str, axes: list[Any]) -> Any:
         if is_polars(value) and len(value.shape) == 2 and axes[1] == 1:
-            return value.drop(self._x_columns, strict=False)
+            return value.drop(self._keys, strict=False)
         return value
 
     def like_y(self, result: Array, at: Any = None) -> Any:
@@ -98,10 +102,41 @@ class PolarsLabels(Labels):
         if at is not None and self.axis == 1:
             return self.with_rows(result, self._target_names(at, result.shape[1]), "at")
         labelled = _frame(self.container.columns, result)
-        if not self._x_columns:
-            return labelled
-        x = self._whole.select(self._x_columns) if at is None else self._target_columns(at)
-        return x.hstack(labelled).select(self._whole.columns)
+        if at is None and self._keys:
+            return self._in_order(self._whole.select(self._keys), labelled)
+        return self._in_order(self._target_columns(at), labelled) if self._x_columns else labelled
+
+    def like_y_by_group(self, result: Array, at: Any, groups: Groups) -> Any:
+        group, target = np.indices(result.shape[:2]).reshape(2, -1)
+        keys = _group_columns(groups)[group]
+        if self._x_columns:
+            keys = keys.hstack(self._target_columns(at)[target])
+        return self._in_order(keys, self._features(np.reshape(result, (len(group), -1)), None))
+
+    def per_group(self, values: Array, groups: Groups, name: str | None) -> Any:
+        return self._in_order(_group_columns(groups), self._features(values, name))
+
+    def _from_groups(self, value: Any, example: Any, groups: Groups, name: str) -> Any:
+        keys = _group_columns(groups)
+        if value.height == 1 < keys.height:
+            return self.features(value, name)
+        if not (is_polars(value) and value.columns == example.columns and value[keys.columns].equals(keys)):
+            raise ValueError(f"{name} must have the columns {example.columns}, and the groups of y in order")
+        return np.reshape(unlabelled(value.drop(keys.columns), name), (-1, *self._feature_shape))
+
+    def _features(self, values: Array, name: str | None) -> Any:
+        """A frame of values that have one row for each group, or for each of its targets."""
+        if self.axis != 0:
+            raise ValueError("with groups, the samples of a polars DataFrame must lie along axis 0")
+        if isinstance(self.container, pl.Series):
+            return _frame([name or self.container.name], np.reshape(values, (-1, 1)))
+        return _frame(self.container.columns, values)
+
+    def _in_order(self, keys: Any, features: Any) -> Any:
+        """Side by side: columns that y lacks, then the others where y has them."""
+        place = {name: i for i, name in enumerate(getattr(self._whole, "columns", features.columns))}
+        both = keys.hstack(features)
+        return both.select(sorted(both.columns, key=lambda name: place.get(name, -1)))
 
     def _target_names(self, at: Any, count: int) -> HostArray:
         targets = _on_host(at)

@@ -47,7 +47,7 @@ class SparseColumns(Columns):
             matrix = compressed(matrix)
             self.matrix = matrix if axis == 0 else matrix.T
         self.rows, self.count = self.matrix.shape
-        self.feature_shape, self._convert = (self.count,), convert
+        self.feature_shape, self._axis, self._convert = (self.count,), axis, convert
         self._unwrapped = self.array = placeholder(matrix)
         self._panels: dict[int, Any] = {}
         self._cutting = Lock()
@@ -60,6 +60,11 @@ class SparseColumns(Columns):
                 blocks[0] if len(blocks) == 1 else namespace(blocks[0]).concat(blocks, axis=1)
             )
         return context.put(block)[None, ...]
+
+    def subset(self, rows: HostArray) -> Columns:
+        with own_card(self.matrix):
+            matrix = self.matrix[positions_on_device_of(rows, self.matrix)]
+            return SparseColumns(matrix if self._axis == 0 else matrix.T, self._axis, self._convert)
 
     def sparsity(self) -> Sparsity | None:
         if not (isinstance(self.array, np.ndarray) and self.count):

@@ -1,5 +1,6 @@
 """The data of a scattered-data smoother, with its shapes checked against each other."""
 
+import math
 from collections.abc import Callable, Sized
 from copy import copy
 from functools import partial
@@ -8,13 +9,15 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, namespace
+from .._backend.arrays import ALL, Array, HostArray, namespace
 from .arrays import as_array, as_floats, is_single_precision, loaded, to_type_of
 from .columns import Columns
 from .coordinates import Ruler
-from .kinds import is_dask, is_sparse, is_xarray
+from .counts import rates, times_totals
+from .groups import Groups
+from .kinds import is_dask, is_labelled, is_sparse, is_xarray
 from .labels import labels_of, unlabelled
-from .longitudes import is_longitude, longitude_columns, on_one_turn
+from .longitudes import is_longitude, longitude_columns, on_one_turn, spans_half_a_turn
 from .sparse import SparseColumns
 from .text import is_text, read_times
 from .zones import calendar_date, zones_of
@@ -63,13 +66,26 @@ class Table:
     The arguments may be in any container. A Dask `y` is computed, unless the table may be `lazy`:
     its columns then have shapes but no values, and `arrays` holds what is to be cut into chunks.
 
+    With a `family` for counts, `y` holds rates, and `weights` include the totals.
+
     A scalar `at` is held as a vector of one target, and `labelled` drops that axis.
     """
 
     def __init__(
-        self, x: Any, y: Any, at: Any, weights: Any, paired: bool, axis: Any, *, lazy: bool = False
+        self,
+        x: Any,
+        y: Any,
+        at: Any,
+        weights: Any,
+        paired: bool,
+        axis: Any,
+        *,
+        groups: Any = None,
+        family: str = "gaussian",
+        totals: Any = None,
+        lazy: bool = False,
     ) -> None:
-        self.labels = labels = labels_of(y, axis, x, paired)
+        self.labels = labels = labels_of(y, axis, x, paired, keys=(x, groups, weights, totals))
         self._given_at, self.axis, self.lazy = at, labels.axis, lazy and is_dask(labels.y)
         y = self._ready(labels.y, "y", own=True)
         self.single = is_single_precision(y)
@@ -85,23 +101,53 @@ class Table:
         self.scalar_target = False
         if at is not None:
             at = self._read_targets(at)
+        self.circles: list[int] = []  # the predictors that are longitudes, and must wrap
         if longitudes := longitude_columns(labels.given_x):
             Ruler(x, at)  # refuses targets that are no numbers
             x, at = on_one_turn(x, at, longitudes)
+            self.circles = [column for column in longitudes if spans_half_a_turn(x, column)]
         self.ruler = Ruler(_example(x), _example(at))
         self.x = _columns(x, self.axis if paired else 0, self.ruler)
         self.own_targets = at is not None and self.paired and at.ndim > 1
         self.at = None if at is None else self._targets(at)
         self.targets = (self.at or self.x).rows
 
-        if weights is not None:
-            weights = as_array(labels.samples(weights, "weights", or_like_y=True), "weights", bulk=True)
-            weights = self._ready(weights, "weights", own=weights.ndim > 1)
-        self.own_weights = weights is not None and weights.ndim > 1
-        self.weights = None if weights is None else self._weights(weights)
+        weights, self.weights = self._like_weights(weights, "weights")
+        totals, total_columns = self._like_weights(totals, "totals")
+        self.own_weights = any(array is not None and array.ndim > 1 for array in (weights, totals))
+        self.family = family
+        if family != "gaussian":
+            self.y = rates(self.y, total_columns, family)
+            self.weights = times_totals(self.weights, total_columns) if total_columns else self.weights
+        elif totals is not None:
+            raise ValueError("totals is for counts, so it needs family='poisson' or family='binomial'")
+        if not (groups is None or isinstance(groups, Groups)):
+            groups = Groups.of(labels.group_columns(groups), self.y.rows)
+        self.groups: Groups | None = groups
         self.robust: Columns | None = None  # the weights of a robust fit's last pass, once they are known
         self.upstream: Columns | None = None  # for a backward pass, the gradient at the targets
-        self.arrays = x, y, at, weights
+        self.arrays = x, y, at, weights, totals
+
+    @property
+    def fits_shape(self) -> tuple[int, ...]:
+        """There is a fit for each feature of each group."""
+        return (
+            self.y.feature_shape if self.groups is None else (len(self.groups.sizes), *self.y.feature_shape)
+        )
+
+    @property
+    def fits(self) -> int:
+        return math.prod(self.fits_shape)
+
+    @property
+    def most_rows(self) -> int:
+        """In one fit."""
+        return self.y.rows if self.groups is None else int(self.groups.sizes.max())
+
+    @property
+    def _stacks_groups(self) -> bool:
+        """Whether results at the targets have a leading axis of groups."""
+        return self.groups is not None and self.at is not None
 
     def _read_targets(self, at: Any) -> Any:
         """`at` as an array. What labels the result is kept as `_given_at`."""
@@ -141,9 +187,10 @@ class Table:
     def with_upstream(self, gradient: Array) -> "Table":
         """Given the gradient with respect to a `labelled` result."""
         table = copy(self)
+        axis = self.axis + self._stacks_groups
         if self.scalar_target:
-            gradient = namespace(gradient).expand_dims(gradient, axis=self.axis)
-        table.upstream = Columns(gradient, self.axis)
+            gradient = namespace(gradient).expand_dims(gradient, axis=axis)
+        table.upstream = Columns(gradient, axis)
         return table
 
     def own_columns(self) -> dict[str, Columns]:
@@ -153,26 +200,40 @@ class Table:
         own["upstream"] = self.upstream is not None
         return {name: getattr(self, name) for name in own if own[name]}
 
-    def with_columns(self, blocks: dict[str, Array]) -> "Table":
-        """The table of some features, given (rows, features) blocks that were read from `own_columns`."""
+    def with_columns(self, blocks: dict[str, Array], axis: int = 0) -> "Table":
+        """With these attributes replaced by blocks that were read from them, whose rows lie along `axis`."""
         table = copy(self)
-        table.axis = 0
+        table.axis = axis
         for name, block in blocks.items():
-            setattr(table, name, Columns(block, 0, partial(as_floats, single=self.single and name == "y")))
+            setattr(table, name, Columns(block, axis, partial(as_floats, single=self.single and name == "y")))
         return table
 
     def labelled(self, result: Array) -> Any:
         """Put a result with one row per target into the container of y."""
+        if self.groups is not None and self.scalar_target:
+            return self.labels.per_group(result[(ALL,) * (1 + self.axis) + (0, ...)], self.groups, None)
+        if self.groups is not None and self.at is not None:
+            return self.labels.like_y_by_group(result, self._given_at, self.groups)
         labelled = self.labels.like_y(result, self._given_at)
         return self.labels.only_target(labelled) if self.scalar_target else labelled
 
     def labelled_features(self, values: HostArray, name: str) -> Any:
-        """Put (features,) host values into the container of y. For a single feature, return a number."""
-        values = values.reshape(self.y.feature_shape)
+        """Put (fits,) host values into the container of y. For a single fit, return a number."""
+        values = values.reshape(self.fits_shape)
         if values.ndim == 0:
             return values[()]
         stays = isinstance(self.y.array, np.ndarray) or values.dtype.kind == "m"
-        return self.labels.per_feature(values if stays else to_type_of(values, self.y.array), name)
+        typed = values if stays else to_type_of(values, self.y.array)
+        if self.groups is None:
+            return self.labels.per_feature(typed, name)
+        return self.labels.per_group(typed, self.groups, name)
+
+    def along_targets(self, numbers: HostArray) -> HostArray:
+        """Make (fits,) numbers broadcast against a result."""
+        numbers = numbers.reshape(self.fits_shape)
+        if self.groups is None or self._stacks_groups:
+            return np.expand_dims(numbers, self.axis + self._stacks_groups)
+        return np.moveaxis(numbers[self.groups.numbers], 0, self.axis)
 
     def _check_x(self, x: Array, paired: bool) -> None:
         seen = f"x has shape {tuple(x.shape)} and y has shape {tuple(self.y.array.shape)}"
@@ -187,7 +248,7 @@ class Table:
         elif x.ndim == 2 and x.shape[1] > MOST_PREDICTORS:
             raise ValueError(
                 f"x may have at most {MOST_PREDICTORS} predictors; {seen}. "
-                "If each feature has its own x, pass paired=True to loess"
+                "If each feature has its own x, pass paired=True"
             )
 
     def _targets(self, at: Array) -> Columns:
@@ -206,19 +267,33 @@ class Table:
         seen = "a single value" if self.scalar_target else tuple(at.shape)
         raise ValueError(f"at must have shape {wanted}; got {seen}")
 
-    def _weights(self, weights: Array) -> Columns:
+    def _like_weights(self, value: Any, name: str) -> tuple[Any, Columns | None]:
+        """An argument with a number for each row or for each cell, as an array and as columns."""
+        if value is None:
+            return None, None
+        array = as_array(self.labels.samples(value, name, or_like_y=True), name, bulk=True)
+        array = self._ready(array, name, own=array.ndim > 1)
         shape = tuple(self.y.array.shape)
-        if tuple(weights.shape) not in ((self.y.rows,), shape):
+        if tuple(array.shape) not in ((self.y.rows,), shape):
             raise ValueError(
-                f"weights must have shape ({self.y.rows},) or that of y, {shape}; got {tuple(weights.shape)}"
+                f"{name} must have shape ({self.y.rows},) or that of y, {shape}; got {tuple(array.shape)}"
             )
-        return _columns(weights, self.axis if self.own_weights else 0)
+        return array, _columns(array, self.axis if array.ndim > 1 else 0)
+
+    def unlabelled_widths(self, value: Any, name: str) -> Any:
+        """Unlabel an argument that has a value for each feature, or for each of its groups too."""
+        if self.groups is None or not is_labelled(value):
+            return self.labels.features(value, name)
+        return self.labels.features_by_group(value, self.groups, name)
 
     def per_feature(self, numbers: HostArray, name: str) -> HostArray:
-        """Spread one number, or flatten one per feature, to shape (features,)."""
-        if numbers.shape not in ((), self.y.feature_shape):
+        """Spread one number, or one per feature, to shape (fits,)."""
+        if numbers.shape not in ((), self.y.feature_shape, self.fits_shape):
+            by_group = "" if self.groups is None else f", or per group too with shape {self.fits_shape}"
             raise ValueError(
-                f"{name} must be one number, or one per feature with shape {self.y.feature_shape}; "
+                f"{name} must be one number, or one per feature with shape {self.y.feature_shape}{by_group}; "
                 f"got shape {numbers.shape}"
             )
-        return numbers.reshape(-1) if numbers.ndim else np.full(self.y.count, numbers)
+        spread = np.empty(self.fits_shape)
+        spread[...] = numbers
+        return spread.reshape(-1)

@@ -10,16 +10,27 @@ import xarray as xr
 
 from .._backend.arrays import Array
 from .arrays import as_array
+from .groups import Groups
 from .kinds import is_dask, is_xarray
 from .labels import PREDICTORS, Labels, unlabelled
 from .longitudes import MARK, is_longitude
-from .pandas import predictor_names, target_index
+from .pandas import group_index, predictor_names, target_index
 
 
 def _column(coordinate: Any, name: str) -> Any:
     if coordinate.dtype.kind in "iuf":
         return np.asarray(as_array(unlabelled(coordinate, name), name))
     return coordinate.to_index().array
+
+
+def _for_each_group(example: Any, values: Array, groups: Groups) -> Any:
+    """Labelled as the `example` is, behind a dimension of groups."""
+    index = group_index(groups)
+    dim = index.name if index.nlevels == 1 and index.name not in example.dims else "group"
+    labelled = xr.DataArray(values, example.coords, (dim, *example.dims), example.name, example.attrs)
+    if index.nlevels == 1:
+        return labelled.assign_coords({dim: index.rename(dim)})
+    return labelled.assign_coords(xr.Coordinates.from_pandas_multiindex(index, dim))
 
 
 class XarrayLabels(Labels):
@@ -119,6 +130,15 @@ class XarrayLabels(Labels):
             # xarray expects lazy coordinates to be cut where the data are.
             return labelled.chunk(dict(zip(labelled.dims, result.chunks, strict=True)))
         return labelled
+
+    def like_y_by_group(self, result: Any, at: Any, groups: Groups) -> Any:
+        return _for_each_group(self.like_y(result[0], at), result, groups)
+
+    def per_group(self, values: Array, groups: Groups, name: str | None) -> Any:
+        example = self.per_feature(values[0, ...], name or self.container.name)
+        return _for_each_group(
+            example if name else example.assign_attrs(self.container.attrs), values, groups
+        )
 
     def _targets_dimension(self, at: Any) -> tuple[Hashable, dict[Hashable, Any]]:
         """What the dimension of the targets is called, and the coordinates along it."""

@@ -43,7 +43,9 @@ def solve_moments(geometry: Geometry, gram: Array, right: Array, at_target: Arra
     xp, terms, outputs = namespace(gram), method.terms, at_target.shape[0]
     arrays = [gram[i, ...] for i in range(gram.shape[0])] + [right[i, ...] for i in range(terms)]
     arrays += [at_target[j, i, ...] for j in range(outputs) for i in range(1, terms)]
-    fixed = (terms, outputs, method.adaptive, method.kernel.compact, geometry.damped is not None)
+    # A window that robust weights have emptied must be fitted without them.
+    never_empty = method.adaptive or (method.kernel.compact and method.iterations > 0)
+    fixed = (terms, outputs, never_empty, method.kernel.compact, geometry.damped is not None)
     if terms <= MOST_FUSED_TERMS:
         *fits, doubtful = elementwise(_solve, gram, *fixed)(*arrays)
     else:
@@ -53,7 +55,7 @@ def solve_moments(geometry: Geometry, gram: Array, right: Array, at_target: Arra
 
 
 def _solve(
-    xp: Namespace, terms: int, outputs: int, adaptive: bool, compact: bool, damped: bool, *arrays: Any
+    xp: Namespace, terms: int, outputs: int, never_empty: bool, compact: bool, damped: bool, *arrays: Any
 ) -> Any:
     """The outputs, then where they are doubtful, or None if nowhere. All is elementwise, for fusion."""
     entries = len(lower_triangle(terms))
@@ -66,7 +68,7 @@ def _solve(
         for i in range(1, terms):
             fits[j] += coefficients[i] * next(at_target)
 
-    least = 0.0 if adaptive or compact else LEAST_GAUSSIAN_PIVOT
+    least = 0.0 if never_empty or compact else LEAST_GAUSSIAN_PIVOT
     for_value = arrays[entries + terms : entries + 2 * terms - 1]
     if is_host(arrays[0]):
         # No Gram entry exceeds 1, so large pivots settle it for the whole block.
@@ -76,6 +78,6 @@ def _solve(
     doubtful = ~systems.sound(least)
     if damped:
         doubtful |= systems.inverse_form([1.0, *for_value]) * arrays[0] > 1.0 + UNDAMPED_Z_SQUARED
-    if compact and not adaptive:
+    if compact and not never_empty:
         doubtful &= arrays[0] > 0  # an empty window is rightly NaN
     return (*fits, doubtful)

@@ -91,7 +91,9 @@ class SharedTiles(SmootherMatrix):
         if 8 * matrices * work.longest * (work.window + tuning.TILE_TARGETS) >= context.memory / 4:
             # The tiles cannot be kept, so there should be few blocks.
             return Blocking(context.memory // feature_bytes, parallel=False)
-        if work.one_matrix:
+        if work.method.family != "gaussian":
+            in_cache = -(-work.features // context.threads) + 0.0  # each block weighs its tiles anew
+        elif work.one_matrix:
             in_cache = max(4 * tuning.BLOCK_CELLS / work.longest, tuning.BLOCK_COLUMNS)
         else:
             in_cache = max(tuning.BLOCK_CELLS / work.longest, tuning.MOMENT_BLOCK_COLUMNS)

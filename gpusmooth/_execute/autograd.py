@@ -12,8 +12,8 @@ def with_gradient(plan: Plan[Any], y: torch.Tensor) -> Any:
     """Execute the plan that was made for ``y.detach()``, as a step in y's graph."""
     if plan.transposed is None:
         raise TypeError(
-            "y requires a gradient, but a fit with robust iterations or an automatic width is not linear in "
-            "y, and has none. Pass iterations=0 and a fixed width or, if no gradient is needed, y.detach()"
+            "y requires a gradient, but a fit with robust iterations, a family or an automatic width is not "
+            "linear in y, and has none. Leave those out or, if no gradient is needed, pass y.detach()"
         )
     return _Smooth.apply(y, plan)
 

@@ -17,6 +17,7 @@ from .._backend.arrays import (
     gather,
     namespace,
     scatter,
+    searchsorted,
     slices,
     to_host,
 )
@@ -27,6 +28,7 @@ from .._data.presence import filled, is_present, lowest_weight, refuse_negative
 from .._data.sparse import SparseColumns
 from .._data.table import Table
 from .._local.geometry import Geometry, Points, bounding_box, relative_weights, without_absent_rows
+from .._local.kernels import ROUNDING
 from .._local.method import Method
 from .._local.smoother import Block
 from .groups import Gaps, Group
@@ -45,10 +47,13 @@ class Sorted(NamedTuple):
     points: Points  # finite, and ascending if there is one predictor
     order: Array | None  # (g, n): where each came from; None if none moved
     known: Array | None  # (g, n): False where a missing point has been replaced; None if none was
+    turns: Array | None = None  # (g, n): the whole periods that were taken off one predictor
 
 
-def sort_points(points: Points, *, look: bool) -> Sorted:
+def sort_points(points: Points, method: Method, *, look: bool) -> Sorted:
     """Unless it may `look` at the points, which waits for a device, this assumes gaps and disorder."""
+    if method.period is not None and len(points) == 1:
+        return _sort_on_circle(points[0], method, look=look)
     xp = namespace(points[0])
     known = reduce(and_, (xp.isfinite(axis) for axis in points))
     complete = look and bool(to_host(xp.all(known)))
@@ -63,6 +68,16 @@ def sort_points(points: Points, *, look: bool) -> Sorted:
     if complete:
         return Sorted(points, order, None)
     return Sorted(tuple(filled(axis, known) for axis in points), order, known)
+
+
+def _sort_on_circle(x: Array, method: Method, *, look: bool) -> Sorted:
+    xp, (period,) = namespace(x), method.period or ()
+    rounding = ROUNDING * xp.max(xp.where(xp.isfinite(x), xp.abs(x), 0.0), axis=1, keepdims=True)
+    turns = xp.floor((x + rounding) / period)
+    (phase,), order, known, _ = sort_points((x - turns * period,), method._replace(period=None), look=look)
+    # Rows of one phase are ties, whatever rounding their turns have left in them.
+    phase = gather(phase, searchsorted(phase, phase - 2.0 * rounding))
+    return Sorted((phase,), order, known, turns if order is None else gather(turns, order))
 
 
 class Arranged(NamedTuple):
@@ -107,11 +122,12 @@ class TableBlocks:
         block = columns.read(
             slice(0, columns.count), Context.host(context.memory) if sorts_on_host else context
         )
-        found = sort_points(tuple(contiguous(block[..., i]) for i in range(columns.count)), look=True)
+        points = tuple(contiguous(block[..., i]) for i in range(columns.count))
+        found = sort_points(points, self._method, look=True)
         if not sorts_on_host:
             return found
-        order, known = (None if part is None else context.put(part) for part in found[1:])
-        return Sorted(tuple(map(context.put, found.points)), order, known)
+        others = (None if part is None else context.put(part) for part in found[1:])
+        return Sorted(tuple(map(context.put, found.points)), *others)
 
     def find_gaps(self, features: HostArray) -> Gaps:
         """One read of these features, to learn which have the same rows."""
@@ -240,7 +256,7 @@ class TableBlocks:
 
         def own(columns: Columns) -> Sorted:
             points = contiguous(columns.read(features, self._context)[0, ...].mT)
-            return sort_points((points,), look=self._context.on_host)
+            return sort_points((points,), self._method, look=self._context.on_host)
 
         rows = self._rows or own(self.table.x)
         return rows, rows if self.table.at is None else self._targets or own(self.table.at)
@@ -291,6 +307,10 @@ class TableBlocks:
             geometry, kept = without_absent_rows(self._method, x, widths, weights, present, counts)
             geometry = geometry._replace(
                 extent=bounding_box(x), rows_among_targets=kept if targets is rows else None
+            )
+        if rows.turns is not None:
+            geometry = geometry._replace(
+                turns=for_each(rows.turns) if kept is None else gather(rows.turns, kept)
             )
         if targets is not rows or kept is not None:
             geometry = geometry._replace(at=tuple(map(for_each, targets.points)))

@@ -102,7 +102,7 @@ def shared_groups(
     work = work._replace(features=len(features), sparsity=None)
     features = features[gaps.counts[features] > 0]
     kinds: list[tuple[HostArray, Literal["same", "as weights"]]] = [(features, "same")]
-    if not (work.method.adaptive or work.method.relative):
+    if work.plain_fit and work.method.linear and not (work.method.adaptive or work.method.relative):
         gapped = gaps.patterns[features] != 0
         kinds = [(features[~gapped], "same"), (features[gapped], "as weights")]
     for some, kind in kinds:
@@ -125,7 +125,9 @@ def _shared_group(
     shared, own = best_engine(work, shared=True), best_engine(whole, shared=False)
     gains = shared.seconds < own.seconds * work.features / whole.features
     if shared.seconds and own.seconds:  # neither was asked for by name
-        if own.engine in (OwnTiles, NumbaOwnTiles) and work.one_matrix and work.features == whole.features:
+        if work.method.family != "gaussian":
+            gains = work.features > 1  # their likelihoods can then be summed over a few points
+        elif own.engine in (OwnTiles, NumbaOwnTiles) and work.one_matrix and work.features == whole.features:
             gains = True  # the same tiles, with less to do for each
         elif work.features == 1 < whole.features and work.method.predictors > 1:
             gains = False  # the same tiles, but without company

@@ -11,9 +11,15 @@ from .._backend.context import Context
 from .._backend.stream import block_bytes, stream
 from .._data.columns import Result
 from .._data.table import Table
+from .._engines.counts import LocalLikelihood
+from .._engines.matrix import SmootherMatrix
 from .._engines.protocol import Workload
+from .._engines.tiles import OwnTiles, SharedTiles
+from .._engines.unrolled import Unrolled, unrolled
+from .._local.geometry import Geometry
 from .blocks import TableBlocks, blocks_of
-from .groups import Gaps, Group, estimate, optimistic_group, own_group, shared_groups
+from .by_group import run_groups
+from .groups import Gaps, Group, best_engine, estimate, optimistic_group, own_group, shared_groups
 from .plan import Plan, Returned, log, plan
 from .task import Task
 
@@ -21,7 +27,8 @@ from .task import Task
 def plan_table(
     job: Callable[[Context], Returned], table: Table, work: Workload, device: str
 ) -> Plan[Returned]:
-    return plan(job, table.y.array, device, partial(estimate, work, paired=table.paired))
+    one_each = table.paired or (table.groups is not None and table.y.count == 1)
+    return plan(job, table.y.array, device, partial(estimate, work, paired=one_each))
 
 
 def run(table: Table, work: Workload, widths: HostArray, task: Task, context: Context) -> dict[str, Array]:
@@ -31,6 +38,8 @@ def run(table: Table, work: Workload, widths: HostArray, task: Task, context: Co
     """
     if not task.uses_targets:
         table = table.at_rows()
+    if table.groups is not None:
+        return run_groups(run, table, work, widths, task, context)
     work = work._replace(device=context.kind, features=table.y.count)
     streamed = not (context.on_host or table.y.is_on(context))
     results = {}
@@ -66,10 +75,11 @@ def run(table: Table, work: Workload, widths: HostArray, task: Task, context: Co
 def summaries(
     table: Table, work: Workload, widths: HostArray, task: Task, context: Context
 ) -> dict[str, HostArray]:
-    """`run` for a task with a few numbers for each feature. Outputs are (numbers, features), on the host."""
+    """`run` for a task with a few numbers for each feature. Outputs are (numbers, fits), on the host."""
     outputs = {name: to_host(output) for name, output in run(table, work, widths, task, context).items()}
+    axis = table.axis + (table.groups is not None)
     return {
-        name: np.moveaxis(output, table.axis, 0).reshape(output.shape[table.axis], table.y.count)
+        name: np.moveaxis(output, axis, 0).reshape(output.shape[axis], table.fits)
         for name, output in outputs.items()
     }
 
@@ -86,7 +96,7 @@ def _run_group(
     engine, work = group.engine, group.work
     log.debug("%s takes %d features", engine.name, work.features)
     context = context.for_work(engine.seconds(work))
-    matrix_of = partial(engine, work, context)
+    matrix_of = partial(_matrix, group, context)
     share = work.features / blocks.table.y.count
     if engine.shared:
         first = int(group.features[0])
@@ -123,6 +133,28 @@ def _run_group(
     flagged_parts, masks = zip(*flagged, strict=True)
     undone: HostArray = np.r_[flagged_parts][to_host(context.xp.concat(masks))]
     return undone
+
+
+def _matrix(group: Group, context: Context, geometry: Geometry, passes: int = 1) -> SmootherMatrix:
+    """The `MatrixOf` a group of features."""
+    engine, work, method = group.engine, group.work, geometry.method
+    if method.family != work.method.family:
+        # Inference on counts also takes least-squares fits, for which there are faster engines.
+        work = work._replace(method=method)
+        engine = (
+            best_engine(work, shared=True).engine if engine.shared else own_group(work, group.features).engine
+        )
+
+    def least_squares(geometry: Geometry) -> SmootherMatrix:
+        if method.period is None or method.predictors > 1:
+            return engine(work, context, geometry, passes)
+        if (line := unrolled(geometry)) is None:
+            return (SharedTiles if engine.shared else OwnTiles)(work, context, geometry, passes)
+        return Unrolled(geometry, line, engine(work, context, line.geometry, passes))
+
+    return (
+        least_squares(geometry) if method.family == "gaussian" else LocalLikelihood(geometry, least_squares)
+    )
 
 
 def _stream(

@@ -7,7 +7,9 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from .._backend.arrays import HostArray, to_host
+from .._backend.arrays import HostArray
+from .._backend.context import Context
+from .._config import HOST_MEMORY
 from .._data.table import Table
 from .._engines.matrix import SmootherMatrix
 from .._engines.protocol import Needs, Workload
@@ -78,32 +80,38 @@ TRANSPOSED = Task(_transposed, {"gradient": "rows"}, inspects="prior", float64=F
 def workload(table: Table, method: Method, widths: HostArray, task: Task = FIT) -> Workload:
     """For features, or candidates, of these `widths`."""
     only_multiplied = task is FIT and method.linear and not table.own_weights
+    rows = table.y.rows if table.groups is None else int(table.groups.sizes.mean())
     return Workload(
         method,
-        table.y.rows,
-        table.targets if task.uses_targets else table.y.rows,
-        table.y.count,
-        _window_share(table, method, float(widths.sum()) / max(len(widths), 1)),
+        rows,
+        table.targets if task.uses_targets and table.at else rows,
+        table.fits,
+        _window_share(table, method, rows, float(widths.sum()) / max(len(widths), 1)),
         own_weights=table.own_weights,
         float32=only_multiplied and table.single,
-        sparsity=table.y.sparsity() if only_multiplied else None,
+        sparsity=table.y.sparsity() if only_multiplied and method.period is None else None,
         needs=task.needs,
         candidates=task.candidates,
         plain_fit=task is FIT,
     )
 
 
-def _window_share(table: Table, method: Method, width: float) -> float:
+def _window_share(table: Table, method: Method, rows: int, width: float) -> float:
     """Roughly what share of the rows a typical window holds."""
     if method.bandwidth is None:
-        share = width if method.neighbors is None else method.neighbors / table.y.rows
+        share = width if method.neighbors is None else method.neighbors / rows
         return float(share * method.reach**method.predictors)
-    step = -(-table.x.rows // SAMPLED_ROWS)
-    x = np.reshape(table.ruler(to_host(table.x.array[::step, ...])), (-1, table.predictors))
+    sample = table.x.subset(np.arange(0, table.x.rows, -(-table.x.rows // SAMPLED_ROWS)))
+    x = np.asarray(sample.read(slice(0, min(sample.count, table.predictors)), Context.host(HOST_MEMORY)))[0]
     x = np.sort(x[np.isfinite(x).all(axis=1)], axis=0)
     if len(x) == 0 or width == 0:
         return 1.0
     spreads = (x[3 * len(x) // 4] - x[len(x) // 4]).tolist()
+    if method.period is not None:
+        spreads = [
+            min(spread, (length or math.inf) / 2)
+            for spread, length in zip(spreads, method.period, strict=True)
+        ]
     bandwidths = (x[-1] - x[0] + 1e-300).tolist() if method.relative else method.bandwidth
     reaches = [method.reach * width * bandwidth for bandwidth in bandwidths]
     return math.prod(reach / max(spread, reach) for reach, spread in zip(reaches, spreads, strict=True))

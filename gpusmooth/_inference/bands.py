@@ -21,8 +21,7 @@ from .residuals import INTERPOLATING, LEAST_SLOPE, at_unit_weight, has_collapsed
 from .serial import (
     Autocorrelation,
     absorbed_share,
-    chance_correlation,
-    noise_correlation,
+    shown_correlation,
     sum_of_products,
     variance_inflation,
 )
@@ -72,7 +71,7 @@ def _band(level: float | None, new_weight: float | None, geometry: Geometry, mat
         else:
             own = at_rows.fit(standard.y, block.robust, leverage=True)
         noise = estimator.noise(standard, own)
-        found = at_each_target(_variance_and_freedom, at_targets, matrix_of, noise.variances)
+        found = at_each_target(variance_and_freedom, at_targets, matrix_of, noise.variances)
         variance, freedom, correlation = found[..., :-1], found[..., -1:], noise.correlation
         # The fit absorbs more of correlated noise, so its residuals understate it by more.
         restored = (1.0 - noise.absorbed) / (1.0 - absorbed_share(correlation, noise.absorbed))
@@ -98,7 +97,8 @@ def _band(level: float | None, new_weight: float | None, geometry: Geometry, mat
     return work
 
 
-def _variance_and_freedom(matrix: SmootherMatrix, variances: Array | None) -> Array:
+def variance_and_freedom(matrix: SmootherMatrix, variances: Array | None) -> Array:
+    """`fit_variance` as one array, with the degrees of freedom as its last column."""
     assert variances is not None
     return matrix.context.xp.concat(matrix.fit_variance(variances), axis=-1)
 
@@ -131,8 +131,7 @@ class _NoiseEstimator:
         rows = row_count(geometry)[:, None, None]
         absorbed = xp.sum(1.0 - kept, axis=1, keepdims=True) / rows
         squares = sum_of_products(residuals, residuals)
-        correlation = noise_correlation(self._autocorrelation.with_replicates(residuals, squares), absorbed)
-        correlation = xp.where(correlation > chance_correlation(rows), correlation, 0.0)
+        correlation = shown_correlation(self._autocorrelation, residuals, absorbed, rows)
         pooled = squares / xp.where(absorbed < 1.0 - INTERPOLATING, rows * (1.0 - absorbed), xp.nan)
         variances = residuals * residuals
         variances += (POOLED_ROWS * leverage) * pooled

@@ -43,7 +43,7 @@ def narrowest_factors(method: Method, finest: HostArray | float) -> HostArray:
 
 def ranges_and_finest(table: Table, method: Method, context: Context) -> tuple[HostArray, HostArray]:
     """Each feature's range of the first predictor, and its lowest step on the ladder."""
-    task, widths = Task(_resolution, {"ranges": 1, "finest": 1}, inspects="prior"), np.ones(table.y.count)
+    task, widths = Task(_resolution, {"ranges": 1, "finest": 1}, inspects="prior"), np.ones(table.fits)
     work = workload(table, method, widths, task)._replace(window_share=0.0)  # it fits nothing
     found = summaries(table, work, widths, task, context)
     return found["ranges"][0], found["finest"][0]
@@ -59,11 +59,13 @@ def _resolution(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
         rank_at = (share * (counted.sum(axis=1, keepdims=True) - 1)).astype(np.int64)
         return np.take_along_axis(np.sort(np.where(counted, values, np.inf)), rank_at, axis=1)
 
-    for axis in geometry.x:
+    for axis, period in zip(geometry.x, geometry.method.period or [None] * predictors, strict=True):
         # Padding repeats one of the rows, and must end up last.
         x = np.sort(np.where(rank <= last, to_host(axis), np.inf))
         gaps, runs = (np.take_along_axis(x, np.minimum(rank + step, last), 1) - x for step in (1, rows))
-        ranges.append(np.take_along_axis(x, last, axis=1) - x[:, :1])
+        ranges.append(
+            np.take_along_axis(x, last, axis=1) - x[:, :1] if period is None else np.full(last.shape, period)
+        )
         # Where x is dense, the half maximum should enclose a few rows, or else one set of replicates.
         crowded = quantile(runs, rank + rows <= last, 0.25) * ((last + 1) / rows) ** (1 - 1 / predictors)
         finest = np.fmin(finest, np.maximum(crowded, 0.5 * quantile(gaps, gaps > 0, 0.5)) / ranges[-1] / 2)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, clipped, is_host, namespace, to_device_of
+from .._backend.arrays import Array, clipped, gather, is_host, namespace, to_device_of
 from .._execute.task import MatrixOf
 from .._local.geometry import Geometry
 from .._local.kernels import KERNELS
@@ -20,6 +20,7 @@ from .serial import (
     Autocorrelation,
     absorbed_share,
     chance_correlation,
+    in_serial_order,
     noise_correlation,
     sum_of_products,
     tied_with_next,
@@ -95,7 +96,8 @@ class _Pilot:
     def __init__(self, geometry: Geometry, matrix_of: MatrixOf, span: float, fewest: int) -> None:
         wanted = np.maximum(neighbors_in_span(span, geometry.counts), fewest)
         neighbors = np.minimum(wanted.astype(np.int64), geometry.counts)
-        method = Method(KERNELS["tricube"], degree=2, predictors=1, extrapolate=geometry.method.extrapolate)
+        method = Method(KERNELS["tricube"], degree=2, predictors=1)
+        method = method._replace(extrapolate=geometry.method.extrapolate, period=geometry.method.period)
         self._matrix = matrix_of(
             geometry._replace(method=method, widths=np.ones(len(wanted)), neighbors=neighbors)
         )
@@ -117,6 +119,7 @@ class DifferenceBound:
     """
 
     def __init__(self, geometry: Geometry) -> None:
+        geometry, self._order = in_serial_order(geometry)
         self._stencils = [self._stencil(geometry, lag) for lag in (1, 2)]
         self._rows = row_count(geometry)[:, None, None]
 
@@ -151,7 +154,7 @@ class DifferenceBound:
 
     def __call__(self, y: Array) -> Array:
         """(g, 1, k), and 0 where too few rows are free of ties to tell."""
-        xp, variances = namespace(y), []
+        xp, variances, y = namespace(y), [], gather(y, self._order)
         for terms, count in self._stencils:
             differences = reduce(add, (factor * y[:, part, :] for part, factor in terms))
             variances.append(sum_of_products(differences, differences) / count)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from .._backend.arrays import Array, gather, namespace, positions
-from .._execute.task import MatrixOf
 from .._local.geometry import Fit, Geometry
+from .._local.kernels import KERNELS
 from .._local.robust import CUTOFF_MEDIANS, mean_over_rows, median_over_rows
 from .._local.smoother import Block, Smoother, either
 from .statistics import row_count
@@ -69,13 +69,16 @@ def _sizes(geometry: Geometry, residuals: Array) -> Array:
     return namespace(residuals).abs(at_unit_weight(geometry, residuals))
 
 
-def robust_pilot(geometry: Geometry, matrix_of: MatrixOf) -> Smoother:
-    """A robust fit that is narrow enough to follow peaks, yet wide enough to outvote outliers."""
+def pilot_geometry(geometry: Geometry) -> Geometry:
+    """With windows that are narrow enough to follow peaks, yet wide enough to outvote outliers."""
     wanted = np.maximum(PILOT_ROWS, PILOT_ROOTS * np.sqrt(geometry.counts)) * max(
         geometry.method.terms / 2, 1
     )
     neighbors = np.minimum(wanted.astype(np.int64), geometry.counts)
-    return Smoother(geometry.at_rows()._replace(neighbors=neighbors), matrix_of)
+    method = geometry.method
+    if not method.adaptive:
+        method = method._replace(kernel=KERNELS["tricube"], bandwidth=None, relative=False, normalize=True)
+    return geometry.at_rows()._replace(method=method, neighbors=neighbors)
 
 
 def winsorised(pilot: Smoother, block: Block) -> tuple[Block, Array | None]:

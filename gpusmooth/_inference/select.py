@@ -20,10 +20,11 @@ from .._execute.run import summaries
 from .._execute.task import Length, MatrixOf, Task, Worker, workload
 from .._local.geometry import Geometry
 from .._local.method import Method
-from .._local.smoother import Block, Smoother
+from .._local.smoother import Block, Smoother, prepared
 from .candidates import default_factors, default_spans, least_neighbors, narrowest_factors, ranges_and_finest
+from .counts import RowFits, least_squares
 from .pilot_correlation import LEAST_ROWS, PilotCorrelation, SerialNoise
-from .residuals import robust_pilot, squared_residuals, standardised, weighted_sum, winsorised
+from .residuals import pilot_geometry, squared_residuals, standardised, weighted_sum, winsorised
 from .serial import variance_inflation
 from .statistics import row_count
 from .variances import RowLeverage
@@ -41,7 +42,7 @@ SERIAL_PENALTY = 2.6
 def automatic(table: Table, method: Method, context: Context) -> tuple[Method, HostArray]:
     """The method and each feature's width for ``span="auto"`` or ``bandwidth="auto"``."""
     if method.adaptive:
-        widths, too_fine = default_spans(method, table.y.rows), np.array(False)
+        widths, too_fine = default_spans(method, table.most_rows), np.array(False)
     else:
         # Each feature has the candidates that it would have without its absent rows.
         finest = ranges_and_finest(table, method, context)[1]
@@ -54,7 +55,7 @@ def automatic(table: Table, method: Method, context: Context) -> tuple[Method, H
 def selection_workload(table: Table, method: Method, widths: HostArray | None = None) -> Workload:
     """Of scoring these candidates, or about as many as are tried by default."""
     if widths is None:
-        method, widths = method._replace(relative=not method.adaptive), default_spans(method, table.y.rows)
+        method, widths = method._replace(relative=not method.adaptive), default_spans(method, table.most_rows)
     return workload(table, method._replace(interpolate=False), widths, _scoring(widths, 0, "aicc"))
 
 
@@ -72,7 +73,7 @@ def log_scores(
     A span below 1 that gives a feature fewer than `least` neighbours scores inf, and an exact fit −inf.
     """
     work, task = selection_workload(table, method, widths), _scoring(widths, least, criterion)
-    found = summaries(table, work, np.ones(table.y.count), task, context)
+    found = summaries(table, work, np.ones(table.fits), task, context)
     return np.where(np.isnan(found["scores"]), np.inf, found["scores"]), found["rows"][0]
 
 
@@ -102,12 +103,13 @@ def _scorer(
     widths: HostArray, least: int, criterion: Criterion, geometry: Geometry, matrix_of: MatrixOf
 ) -> Worker:
     xp, method = namespace(geometry.x[0]), geometry.method
-    pilot = None if method.linear else robust_pilot(geometry, matrix_of)
+    if method.family != "gaussian":
+        return _count_scorer(widths, least, geometry, matrix_of)
+    pilot = None if method.linear else Smoother(pilot_geometry(geometry), matrix_of)
     plain = geometry.at_rows()._replace(method=method._replace(iterations=0))
     candidates = [_Candidate(plain, matrix_of, width, least, criterion) for width in widths.tolist()]
     rows = row_count(geometry)[:, None, None]
-    may_be_serial = method.noise == "auto" and method.predictors == 1 and geometry.counts.max() >= LEAST_ROWS
-    serial_noise = PilotCorrelation(plain, matrix_of) if may_be_serial else None
+    serial_noise = _serial_noise(plain, matrix_of)
 
     def rounding(block: Block) -> Array:
         """Residuals below our own rounding would choose at random. That of float32 data is just noise."""
@@ -133,16 +135,63 @@ def _scorer(
     return work
 
 
+def _serial_noise(geometry: Geometry, matrix_of: MatrixOf) -> PilotCorrelation | None:
+    method = geometry.method
+    may_be_serial = method.noise == "auto" and method.predictors == 1 and geometry.counts.max() >= LEAST_ROWS
+    return PilotCorrelation(geometry, matrix_of) if may_be_serial else None
+
+
+def _ruled_out(geometry: Geometry, width: float, least: int) -> Array:
+    """(g, 1, 1): inf where a span below 1 gives fewer than `least` neighbours, and else 0."""
+    method, widths = geometry.method, np.full(len(geometry.counts), width)
+    narrow = (method.adaptive and width < 1) & (method.wanted_neighbors(geometry.counts, widths) < least)
+    return to_device_of(np.where(narrow, math.inf, 0.0)[:, None, None], geometry.x[0])
+
+
+def _count_scorer(widths: HostArray, least: int, geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+    """AICc from the deviance, over the dispersion (Lebreton and others 1992, Ecol Monogr 62:67)."""
+    xp, geometry = namespace(geometry.x[0]), geometry.at_rows()
+    rows = row_count(geometry)[:, None, None]
+    serial_noise = _serial_noise(least_squares(geometry), matrix_of)
+
+    def row_fits(widths: HostArray) -> RowFits:
+        return RowFits(prepared(geometry.with_widths(widths))[0], matrix_of)
+
+    candidates = [row_fits(np.full(len(geometry.counts), width)) for width in widths.tolist()]
+    ruled_out = [_ruled_out(geometry, width, least) for width in widths.tolist()]
+    pilot = (
+        RowFits(prepared(pilot_geometry(geometry))[0], matrix_of) if geometry.method.noise == "auto" else None
+    )
+
+    def work(block: Block) -> SimpleNamespace:
+        # One for all candidates, since a narrow one would take its own large counts for signal.
+        dispersion = 1.0 if pilot is None else xp.maximum(pilot.dispersion(pilot(block.y)), 1.0)
+        serial = serial_noise(standardised(block)[0].y) if serial_noise else None
+        scores = []
+        for candidate, penalty in zip(candidates, ruled_out, strict=True):
+            trace = xp.sum(candidate.leverage, axis=1, keepdims=True)
+            spare = rows - trace - 1.0
+            cost = xp.where(spare > 1 - ALONE, 2.0 * trace / spare, xp.inf)
+            if serial is not None:
+                cost = cost + SERIAL_PENALTY * trace / rows * (
+                    variance_inflation(serial.correlation, rows / trace) - 1.0
+                )
+            scores.append(
+                candidate.deviance(block.y, candidate(block.y)) / (rows * dispersion) + cost + penalty
+            )
+        return SimpleNamespace(scores=xp.concat(scores, axis=1), rows=xp.broadcast_to(rows, scores[0].shape))
+
+    return work
+
+
 class _Candidate:
     def __init__(
         self, geometry: Geometry, matrix_of: MatrixOf, width: float, least: int, criterion: Criterion
     ) -> None:
-        method, widths = geometry.method, np.full(len(geometry.counts), width)
-        self._smoother = Smoother(geometry.with_widths(widths), matrix_of)
+        self._smoother = Smoother(geometry.with_widths(np.full(len(geometry.counts), width)), matrix_of)
         self._leverage = RowLeverage(self._smoother.geometry, matrix_of)
         self._criterion = criterion
-        narrow = (method.adaptive and width < 1) & (method.wanted_neighbors(geometry.counts, widths) < least)
-        self._penalty = to_device_of(np.where(narrow, math.inf, 0.0)[:, None, None], geometry.x[0])
+        self._penalty = _ruled_out(geometry, width, least)
 
     def score(self, block: Block, rows: Array, floor: Array, serial: SerialNoise | None) -> Array:
         """The (g, 1, k) log scores of a `standardised` block. A mean square up to `floor` is an exact fit."""

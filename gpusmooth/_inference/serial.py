@@ -3,7 +3,18 @@
 Smoothing and correlated errors are reviewed by Opsomer, Wang and Yang 2001, Stat Sci 16:134.
 """
 
-from .._backend.arrays import Array, clipped, column_dots, dot, gather, namespace, searchsorted, to_host
+from .._backend.arrays import (
+    ALL,
+    Array,
+    Index,
+    clipped,
+    column_dots,
+    dot,
+    gather,
+    namespace,
+    searchsorted,
+    to_host,
+)
 from .._local.geometry import Geometry
 
 MOST_CORRELATION = 0.95
@@ -51,6 +62,29 @@ def sum_of_products(left: Array, right: Array) -> Array:
     return column_dots(left, right)[:, None, :]
 
 
+def shown_correlation(
+    autocorrelation: "Autocorrelation", residuals: Array, absorbed: Array, rows: Array
+) -> Array:
+    """The noise's, from the residuals of a fit that has `absorbed` some; 0 if chance would explain it."""
+    of_residuals = autocorrelation.with_replicates(residuals, sum_of_products(residuals, residuals))
+    correlation = noise_correlation(of_residuals, absorbed)
+    return namespace(correlation).where(correlation > chance_correlation(rows), correlation, 0.0)
+
+
+def in_serial_order(geometry: Geometry) -> tuple[Geometry, Index]:
+    """Rows that were wrapped onto one turn, as they follow each other in the given x; and that order."""
+    if geometry.turns is None or geometry.method.period is None:
+        return geometry, ALL
+    xp, weights = namespace(geometry.turns), geometry.weights
+    x = geometry.x[0] + geometry.turns * geometry.method.period[0]
+    if geometry.present is not None:
+        x = xp.where(geometry.present, x, xp.max(x, axis=1, keepdims=True))
+    order = xp.argsort(x, axis=1, stable=True)  # which leaves padding at the end
+    return geometry._replace(
+        x=(gather(x, order),), weights=None if weights is None else gather(weights, order)
+    ), order
+
+
 def tied_with_next(geometry: Geometry) -> Array:
     """(g, n − 1): whether a row's one predictor equals that of the next row. Padding is no tie."""
     (x,) = geometry.x
@@ -62,6 +96,7 @@ class Autocorrelation:
     """The correlation of each residual with a later one."""
 
     def __init__(self, geometry: Geometry) -> None:
+        geometry, self._order = in_serial_order(geometry)
         xp, x = namespace(geometry.x[0]), geometry.x[0]
         self._geometry = geometry
         self._ties: tuple[Array, Array] | None = None
@@ -77,13 +112,14 @@ class Autocorrelation:
         xp = namespace(residuals)
         if len(self._geometry.x) > 1:
             return -xp.ones_like(squares)
-        return xp.where(squares > 0, self._products(residuals, lag) / squares, -1.0)
+        return xp.where(squares > 0, self._products(gather(residuals, self._order), lag) / squares, -1.0)
 
     def with_replicates(self, residuals: Array, squares: Array) -> Array:
         """At lag 1, or higher if AR(1) would understate an error that all rows of one x share."""
         xp, first = namespace(residuals), self(residuals, squares)
         if self._ties is None:
             return first
+        residuals = gather(residuals, self._order)
         means, size = self._run_means(residuals)
         beyond_first = (size * means * means - residuals * residuals) * (0.5 - 1.0 / size)
         # Over all lags, AR(1) sums to φ / (1 − φ).

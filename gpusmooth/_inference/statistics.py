@@ -67,7 +67,7 @@ def second_delta(geometry: Geometry, matrix_of: MatrixOf) -> tuple[Array, Array]
 
 def _fits_in_memory(geometry: Geometry) -> bool:
     rows, x = int(geometry.counts.max()), geometry.x[0]
-    if not DENSE_ROWS < rows <= BANDED_ROWS or geometry.method.predictors > 1:
+    if not DENSE_ROWS < rows <= BANDED_ROWS or not geometry.method.on_a_line:
         return rows <= DENSE_ROWS
     reach = SortedSearch(geometry).every_window.reach
     band = searchsorted(x, x + reach, "right") - searchsorted(x, x - reach)
@@ -82,4 +82,4 @@ def _thinned(geometry: Geometry) -> Geometry:
     weights = None if geometry.weights is None else gather(geometry.weights, kept)
     thin = Geometry.of(method, tuple(gather(x, kept) for x in geometry.x), geometry.widths, weights)
     fewer = max(round(q * THINNED_ROWS / rows), min(q, ROWS_PER_TERM * method.terms))
-    return thin._replace(neighbors=np.array([fewer]))
+    return thin._replace(neighbors=np.array([fewer]), units=geometry.units)

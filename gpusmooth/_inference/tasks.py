@@ -13,6 +13,7 @@ from .._local.extrapolate import hide_outside
 from .._local.geometry import Geometry
 from .._local.robust import mean_over_rows
 from .._local.smoother import Block, Smoother, prepared
+from .counts import least_squares
 from .residuals import INTERPOLATING, removes_signal, squared_residuals, standardised, weighted_sum
 from .statistics import row_count, second_delta, traces
 from .variances import at_each_target, dropped_terms, variance_factor
@@ -44,16 +45,21 @@ def the_same_for_all(**outputs: Array) -> Worker:
 
 def _by_robust_weights(geometry: Geometry, name: str, compute: Callable[[Array | None], Array]) -> Worker:
     """For an output that depends on y only through its (g, n, 1) robustness weights."""
-    if geometry.method.linear:
+    if not geometry.method.iterations:
         return the_same_for_all(**{name: compute(None)})
     return lambda block: SimpleNamespace(**{name: compute(block.robust)})
+
+
+def _centred(geometry: Geometry, block: Block) -> Array:
+    """The block's y without its offset, unless a family needs that."""
+    return (block.remove_offset() if geometry.method.family == "gaussian" else block).y
 
 
 def _residuals(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
     smoother = Smoother(geometry.at_rows(), matrix_of)
 
     def work(block: Block) -> SimpleNamespace:
-        y = block.remove_offset().y
+        y = _centred(geometry, block)
         fit = smoother.at_rows.fit(y, block.robust, block.prior)
         return SimpleNamespace(residuals=y - fit.values, doubtful=fit.doubtful)
 
@@ -77,14 +83,19 @@ def _robust_weights(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
 def _slopes(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
     xp, smoother = namespace(geometry.x[0]), Smoother(geometry, matrix_of)
     line = (geometry.x[0] - geometry.x[0][:, :1])[..., None]
+    # Across the seam of a period, that slope can be anything.
+    least = 0.5 if geometry.method.period is None else 1e-12
+    linear = (
+        smoother if geometry.method.family == "gaussian" else Smoother(least_squares(geometry), matrix_of)
+    )
 
     def work(block: Block) -> SimpleNamespace:
-        y, weights = block.remove_offset().y, (block.robust, block.prior)
+        y, weights = _centred(geometry, block), (block.robust, block.prior)
         fit = smoother.at_targets.fit(y, *weights, slopes=True)
         # A window that cannot identify a slope says 0, even for that of x itself.
         probe = line if block.prior is None and block.robust is None else line + xp.zeros_like(y)
-        known = smoother.at_targets.fit(probe, *weights, slopes=True).slopes
-        slopes = xp.where(xp.abs(known) > 0.5, fit.slopes, xp.nan)
+        known = linear.at_targets.fit(probe, *weights, slopes=True).slopes
+        slopes = xp.where(xp.abs(known) > least, fit.slopes, xp.nan)
         if smoother.outside is not None:
             slopes = hide_outside(
                 xp.where(smoother.outside, 0.0 * fit.values, slopes), smoother.outside, geometry
@@ -134,6 +145,7 @@ def _stderr_factors(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
 def _status(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
     xp, ready = namespace(geometry.x[0]), prepared(geometry.at_rows())[0]
     raised = geometry.neighbors > geometry.method.wanted_neighbors(geometry.counts, geometry.widths)
+    raised &= geometry.method.adaptive
 
     def flags(robust: Array | None) -> Array:
         status = to_device_of(raised * float(FitStatus.NEIGHBORS_RAISED), geometry.x[0])
@@ -146,7 +158,7 @@ def _status(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
             status = xp.where(geometry.present[:, 0], status, float(FitStatus.NO_DATA))
         return status[:, None, None]
 
-    if geometry.method.linear:
+    if not geometry.method.iterations:
         return the_same_for_all(status=flags(None))
 
     def work(block: Block) -> SimpleNamespace:
@@ -157,6 +169,8 @@ def _status(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
     return work
 
 
+# Reading a table is what finds, and refuses, negative weights and impossible counts.
+READ = Task(lambda geometry, _: the_same_for_all(rows=row_count(geometry)[:, None, None]), {"rows": 1})
 RESIDUALS = Task(_residuals, {"residuals": "rows"}, float64=False)
 ROBUST_WEIGHTS = Task(_robust_weights, {"robust_weights": "rows"})
 SLOPES = Task(_slopes, {"slopes": "targets"})

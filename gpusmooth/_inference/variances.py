@@ -46,9 +46,9 @@ class RowLeverage:
         self._geometry, self._matrix_of = geometry, matrix_of
         self._found: Array | None = None
 
-    def __call__(self, fit: Fit) -> Array:
+    def __call__(self, fit: Fit | None = None) -> Array:
         """From a plain `fit` that was asked for its leverage, if its engine gave it."""
-        leverage, weights = fit.leverage, self._geometry.weights
+        leverage, weights = None if fit is None else fit.leverage, self._geometry.weights
         if leverage is None:
             if self._found is None:
                 matrix = self._matrix_of(self._geometry)

@@ -63,6 +63,7 @@ class Geometry(NamedTuple):
     damped: Box | None = None  # where targets may be damped; `smoother.prepared` sets it
     rows_among_targets: Array | None = None  # (g, n): their places, if the targets are the table's rows
     units: Points | None = None  # (g, 1) each: what `smoother.prepared` has divided several predictors by
+    turns: Array | None = None  # (g, n): the whole periods that were taken off one predictor
 
     @classmethod
     def of(cls, method: Method, x: Points, widths: HostArray, weights: Array | None = None) -> "Geometry":

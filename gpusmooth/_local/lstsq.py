@@ -5,7 +5,9 @@ of digits are solved by Gram-Schmidt on their rows instead, which also decides w
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import combinations_with_replacement
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,8 +97,13 @@ class WeightedLeastSquares(NamedTuple):
         damped = weights * robust[:, None, :]
         return xp.where(xp.sum(damped, axis=-1, keepdims=True) > 0, damped, weights)
 
-    def basis(self, robust: Array | None = None, *, slopes: bool = False) -> Basis:
-        """Gram-Schmidt on each window's rows, twice over (Giraud, Langou and Rozložník 2005)."""
+    def basis(
+        self, robust: Array | None = None, *, slopes: bool = False, offsets: Array | None = None
+    ) -> Basis:
+        """Gram-Schmidt on each window's rows, twice over (Giraud, Langou and Rozložník 2005).
+
+        With one predictor, `at_target` goes on with the values at any (g, t, points) `offsets` from it.
+        """
         weights = self.weights(robust)
         xp = namespace(weights)
         weights = weights / xp.sum(weights, axis=-1, keepdims=True)
@@ -105,6 +112,9 @@ class WeightedLeastSquares(NamedTuple):
         # Values at the target follow each term's rows through the same steps.
         outputs = terms_at(targets or [unit], self.degree, unit if slopes else None)
         at_target = xp.stack([xp.concat(output, axis=-1) for output in outputs], axis=-2)
+        if offsets is not None:
+            (further,) = terms_at([targets[0] + unit * offsets if targets else offsets], self.degree)
+            at_target = xp.concat([at_target, xp.stack(further, axis=-1)], axis=-2)
         at_rows = empty((1 + len(raw_terms), *weights.shape), weights)
         weighted = empty(at_rows.shape, weights)
         at_rows[0, ...] = 1.0
@@ -148,7 +158,7 @@ class WeightedLeastSquares(NamedTuple):
     def _by_gram_schmidt(self, y: Array | None, robust: Array | None, slopes: bool, leverage: bool) -> Fit:
         xp = namespace(self.kernel_weights)
         basis = self.basis(robust, slopes=slopes)
-        readout = self._damped_readout(basis)
+        readout = self.damped_readout(basis)
         matrices = xp.unstack(readout @ _by_window(basis.weighted), axis=-2)
         fit = Fit(*(matrix if y is None else matrix @ y for matrix in matrices))
         if not leverage:
@@ -156,9 +166,17 @@ class WeightedLeastSquares(NamedTuple):
         own = dot(readout[..., 0, :], basis.at_target[..., 0, :])
         return fit._replace(leverage=(own / xp.sum(self.weights(robust), axis=-1))[..., None])
 
-    def _damped_readout(self, basis: Basis) -> Array:
-        """`Basis.at_target`, scaled down at unsupported targets within the rows' box."""
+    def may_be_damped(self) -> Array | None:
+        """(g, t): whether a target lies within the rows' box; None if no target may be damped."""
         if self.damped is None:
+            return None
+        sides = zip(self.at, self.damped, strict=True)
+        inside: Array = reduce(and_, ((low <= at) & (at <= high) for at, (low, high) in sides))
+        return inside
+
+    def damped_readout(self, basis: Basis) -> Array:
+        """`Basis.at_target`, scaled down at unsupported targets within the rows' box."""
+        if (inside := self.may_be_damped()) is None:
             return basis.at_target
         xp = namespace(basis.at_target)
         shares = term_shares(
@@ -168,9 +186,7 @@ class WeightedLeastSquares(NamedTuple):
             basis.at_target[..., 0, :],
             len(self.x),
         )
-        for at, (low, high) in zip(self.at, self.damped, strict=True):
-            shares = xp.where(((low <= at) & (at <= high))[..., None], shares, 1.0)
-        return basis.at_target * shares[..., None, :]
+        return basis.at_target * xp.where(inside[..., None], shares, 1.0)[..., None, :]
 
     def _by_normal_equations(
         self, y: Array | None, robust: Array | None, slopes: bool, leverage: bool

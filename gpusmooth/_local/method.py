@@ -46,7 +46,7 @@ class Method(NamedTuple):
     @property
     def rare_options(self) -> set[RareOption]:
         used: dict[RareOption, bool] = {
-            "period": self.period is not None,
+            "period": self.period is not None and self.predictors > 1,  # one is `unrolled` for any engine
             "min_bandwidth": self.min_bandwidth is not None,
             "family": self.family != "gaussian",
         }
@@ -85,6 +85,16 @@ class Method(NamedTuple):
     def reach(self) -> float:
         """How many bandwidths a window extends from a target amid the data."""
         return 1.0 if self.kernel.compact else self.sigma_ratio * math.sqrt(GAUSSIAN_CUT)
+
+    def in_unit(self, ticks: float) -> "Method":
+        """With its lengths measured in a unit of which the present one has that many."""
+        return self._replace(
+            bandwidth=self.bandwidth
+            if self.relative
+            else self.bandwidth and tuple(h * ticks for h in self.bandwidth),
+            period=self.period and tuple(length and length * ticks for length in self.period),
+            min_bandwidth=self.min_bandwidth and self.min_bandwidth * ticks,
+        )
 
     def wanted_neighbors(self, rows: Any, span: Any) -> Any:
         return neighbors_in_span(span, rows) if self.neighbors is None else float(self.neighbors)

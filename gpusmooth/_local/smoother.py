@@ -53,7 +53,7 @@ class Smoother:
         method = geometry.method
 
         def fitter(geometry: Geometry, passes: int) -> Fitter:
-            if method.interpolate:
+            if method.interpolate and method.family == "gaussian":
                 return InterpolatedSurface(geometry, prepare, passes)
             return prepare(geometry, passes)
 
@@ -65,7 +65,7 @@ class Smoother:
                 self.at_rows = fitter(geometry.at_rows(), method.iterations)
 
     def fit(self, block: Block) -> Fit:
-        if not block.skip_centering:
+        if not block.skip_centering and self.geometry.method.family == "gaussian":
             block = block.remove_offset()
         robust, doubtful = self.robust_weights(block)
         fit = self.at_targets.fit(block.y, robust, block.prior)
@@ -80,7 +80,7 @@ class Smoother:
     def robust_weights(self, block: Block) -> tuple[Array | None, Array | None]:
         """The weights for the last pass over a block without its offset, and the doubtful columns."""
         geometry = self.geometry
-        if block.robust is not None or geometry.method.linear:
+        if block.robust is not None or not geometry.method.iterations:
             return block.robust, None
         doubts = []
 

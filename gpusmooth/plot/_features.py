@@ -10,6 +10,7 @@ from .._backend.context import Context
 from .._config import HOST_MEMORY
 from .._data.arrays import as_array, as_floats
 from .._data.columns import Columns
+from .._data.groups import Groups
 from .._data.labels import Labels, unlabelled
 from .._data.options import whole_number
 from .._data.presence import is_present
@@ -24,7 +25,7 @@ class Feature(NamedTuple):
     x: HostArray
     y: HostArray
     weights: HostArray | None
-    number: int
+    number: int  # among the fits
     name: str
     x_name: str
 
@@ -56,7 +57,18 @@ def find(feature: Any, labels: Labels) -> tuple[int, str]:
     return number, f"Feature {number}" if index is None else str(index[number])
 
 
-def one_feature(table: Table, feature: Any) -> Feature:
+def _group_number(groups: Groups, group: Any) -> int:
+    labels = list(zip(*groups.labels, strict=True))
+    wanted = group if isinstance(group, tuple) else (group,)
+    if wanted not in labels:
+        example = labels[0] if len(labels[0]) > 1 else labels[0][0]
+        raise ValueError(
+            f"group must be one of the fit's {len(labels)} labels, such as {example}; got {group!r}"
+        )
+    return labels.index(wanted)
+
+
+def one_feature(table: Table, feature: Any, group: Any = None) -> Feature:
     if table.predictors > 1:
         raise ValueError(f"a curve can be drawn for one predictor, but x has {table.predictors}")
     number, name = find(feature, table.labels)
@@ -67,10 +79,17 @@ def one_feature(table: Table, feature: Any) -> Feature:
     y = vector(table.y, True)
     weights = None if table.weights is None else vector(table.weights, table.own_weights)
     rows = np.asarray(is_present(y, vector(table.x, table.paired), weights=weights))
+    fit = number
+    if table.groups is None and group is not None:
+        raise ValueError(f"group={group!r} needs a fit that has groups")
+    if table.groups is not None:
+        own = _group_number(table.groups, group)
+        rows &= table.groups.numbers == own
+        fit, name = own * table.y.count + number, f"{name}, {group}"
     if not rows.any():
         raise ValueError(f"{name} has no data to draw")
     # Dates stay dates.
     x = vector(Columns(table.x.array, table.axis * table.paired, lambda block: block), table.paired)
     x_name = getattr(table.labels.given_x, "name", None)
     x, y = np.ma.getdata(x)[np.where(rows, np.arange(len(rows)), rows.argmax())], np.where(rows, y, np.nan)
-    return Feature(x, y, weights, number, name, "x" if x_name is None else str(x_name))
+    return Feature(x, y, weights, fit, name, "x" if x_name is None else str(x_name))

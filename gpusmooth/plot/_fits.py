@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 
-from .._api.fit_loess import LoessFit, fit_loess
+from .._api.fits import fit_loess
 from .._api.hints import ArrayLike, LoessOptions
+from .._api.loess_fit import LoessFit
 from .._backend.arrays import HostArray
 from .._data.options import flag, positive_numbers
 from .._data.table import Table
@@ -19,7 +20,9 @@ MOST_PANELS = 12
 CURVE_POINTS, MOST_CURVE_POINTS = 300, 5000
 
 
-def fit(fit: LoessFit, *, feature: Any = 0, level: float | None = 0.95, ax: Axes | None = None) -> Axes:
+def fit(
+    fit: LoessFit, *, feature: Any = 0, group: Any = None, level: float | None = 0.95, ax: Axes | None = None
+) -> Axes:
     """Draw one feature's data, curve and confidence band. Rows that a robust fit rejected are crossed.
 
     Parameters
@@ -28,12 +31,14 @@ def fit(fit: LoessFit, *, feature: Any = 0, level: float | None = 0.95, ax: Axes
         With one predictor.
     feature : int or label
         Its position among all features or its label. An integer that could be either is a position.
+    group : label, optional
+        Which to draw, if the fit has groups. For several columns of labels, a tuple.
     level : float or None
         The band's level; None draws none.
     ax : matplotlib axes, optional
         Where to draw; by default, on a new figure.
     """
-    data, alone = _alone(fit, feature)
+    data, alone = _alone(fit, feature, group)
     ax = _draw_fit(ax or _new_axes(), data, alone, level)
     ax.legend(
         loc="lower right",
@@ -48,12 +53,12 @@ def fit(fit: LoessFit, *, feature: Any = 0, level: float | None = 0.95, ax: Axes
     return ax
 
 
-def residuals(fit: LoessFit, *, feature: Any = 0, ax: Axes | None = None) -> Axes:
+def residuals(fit: LoessFit, *, feature: Any = 0, group: Any = None, ax: Axes | None = None) -> Axes:
     """Draw one feature's residuals against x. A pattern in them means that the span is too wide.
 
     The arguments are those of `fit`.
     """
-    (data, alone), ax = _alone(fit, feature), ax or _new_axes()
+    (data, alone), ax = _alone(fit, feature, group), ax or _new_axes()
     _draw_points(ax, data._replace(y=alone.residuals), alone)
     ax.axhline(0, color="C3", linewidth=1)
     ax.set_ylabel(f"residual of {data.name}", parse_math=False)
@@ -104,9 +109,9 @@ def spans(
     return list(axes)
 
 
-def _alone(fit: LoessFit, feature: Any) -> tuple[Feature, LoessFit]:
+def _alone(fit: LoessFit, feature: Any, group: Any) -> tuple[Feature, LoessFit]:
     require(fit, "fit", "fit_loess", LoessFit)
-    data = one_feature(fit._table, feature)
+    data = one_feature(fit._table, feature, group)
     return data, fit._alone(data.number, data.x, data.y, data.weights)
 
 

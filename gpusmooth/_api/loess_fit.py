@@ -1,110 +1,43 @@
-"""A LOESS fit that can be asked for more than its values."""
+"""A fit that can be asked for more than its values."""
 
 from collections.abc import Callable
-from copy import copy, deepcopy
+from copy import copy
 from functools import cached_property, partial, wraps
-from typing import Any, Concatenate, Literal
+from typing import Any, Concatenate, Literal, NamedTuple
 
-import array_api_compat as compat
 import numpy as np
 
 from .._backend.arrays import Array, HostArray, namespace, to_device_of, to_host
-from .._backend.context import Context
 from .._backend.cuda import own_card
-from .._data.arrays import as_array, as_floats, computed, to_type_of
+from .._data.arrays import as_floats, to_type_of
 from .._data.columns import Columns
-from .._data.kinds import is_dask
-from .._data.options import flag, one_of, positive_number
+from .._data.options import one_of, positive_number
 from .._data.table import Table
-from .._execute.plan import Arguments, Plan, Returned, entry_point
-from .._execute.run import plan_table, run
+from .._execute.plan import Arguments, Returned
+from .._execute.run import plan_table, run, summaries
 from .._execute.task import FIT, Task, workload
 from .._inference import tasks
 from .._inference.bands import band
-from .._inference.select import automatic, selection_workload
+from .._inference.candidates import ranges_and_finest
+from .._inference.counts import DISPERSION, count_band
 from .._inference.tasks import FitStatus
-from .._local.kernels import KernelName
-from .._local.method import DEFAULT_SIGMA_RATIO, Extrapolation, Method, Noise
-from .hints import ArrayLike, Auto, Axis, Container, Degree, Spans, Surface, Targets, Width
-from .methods import DEFAULT_SPAN, checked_spans, loess_method, refuses
+from .._inference.trend import combined, trend_task, tried_widths
+from .._local.method import Method
+from .hints import Container, Targets, Width
 
 
-@entry_point
-@refuses(at="pass it to the fit's predict, stderr or interval")
-def fit_loess(
-    x: ArrayLike,
-    y: ArrayLike,
-    *,
-    span: Spans | Auto = DEFAULT_SPAN,
-    neighbors: int | None = None,
-    degree: Degree = 1,
-    kernel: KernelName = "tricube",
-    sigma_ratio: float = DEFAULT_SIGMA_RATIO,
-    iterations: int = 0,
-    weights: ArrayLike | None = None,
-    normalize: bool = True,
-    extrapolate: Extrapolation = "auto",
-    surface: Surface = "exact",
-    noise: Noise = "auto",
-    paired: bool = False,
-    axis: Axis = 0,
-    device: str = "auto",
-) -> Plan["LoessFit"]:
-    """Fit every feature by LOESS, for predictions, standard errors, intervals and statistics.
+class TrendTest(NamedTuple):
+    """What a fit's `test` found. Each field has a value for each feature, which without data is NaN."""
 
-    Parameters
-    ----------
-    x, y, span, neighbors, degree, kernel, sigma_ratio, iterations, weights, normalize, extrapolate, surface
-        As in `loess`. The data are copied, so changing them later leaves the fit alone.
-    noise : {"auto", "equal"}
-        For standard errors, intervals and ``span="auto"``. ``"auto"`` takes the variance from the residuals
-        near each target, and allows for serial correlation along one predictor. ``"equal"`` assumes
-        independent rows of equal variance, as R does.
-    paired, axis, device
-        As in `loess`.
-
-    Returns
-    -------
-    LoessFit
-
-    Examples
-    --------
-    >>> x = np.linspace(0, 1, 100)
-    >>> y = np.sin(3 * x)[:, None] + np.random.default_rng(0).normal(0, 0.1, (100, 3))
-    >>> fit = fit_loess(x, y, span=0.5)
-    >>> fit
-    LoessFit(100 rows × 3 features, span=0.5, degree=1, kernel='tricube', iterations=0)
-    >>> low, high = fit.interval([0.25, 0.75])
-    >>> low.shape, fit.residual_scale.round(1)
-    ((2, 3), array([0.1, 0.1, 0.1]))
-    """
-    x = _snapshot(x, "x")
-    y = _snapshot(y, "y")
-    weights = _snapshot(weights, "weights")
-    table_at = partial(Table, x, y, weights=weights, paired=flag(paired, "paired"), axis=axis)
-    table = table_at(None)
-    method = loess_method(
-        table, neighbors=neighbors, degree=degree, kernel=kernel, sigma_ratio=sigma_ratio,
-        iterations=iterations, normalize=normalize, extrapolate=extrapolate, surface=surface, noise=noise,
-    )  # fmt: skip
-    spans = checked_spans(table, method, span)
-
-    def fit(context: Context) -> LoessFit:
-        chosen = automatic(table, method, context)[1] if spans is None else np.array(spans)
-        return LoessFit(table_at, method, chosen, device)
-
-    work = selection_workload(table, method) if spans is None else workload(table, method, spans)
-    return plan_table(fit, table, work, device)
+    statistic: Container  # about 1 without a trend
+    pvalue: Container
+    qvalue: Container  # Benjamini and Hochberg's, over all features and groups
 
 
-def _snapshot(value: Any, name: str) -> Any:
-    if hasattr(type(value), "dims") and is_dask(getattr(value, "data", None)):
-        return value.copy(data=computed(value.data)).compute()  # its coordinates may be lazy too
-    if is_dask(value):
-        return computed(value)
-    return deepcopy(
-        as_array(value, name) if compat.is_torch_array(value) or compat.is_jax_array(value) else value
-    )
+def _range_of(values: HostArray) -> str:
+    distinct = np.unique(values)
+    ends = distinct[[0, -1][: len(distinct)]]
+    return " to ".join(str(end.item()) if end.dtype.kind == "m" else f"{end:.3g}" for end in ends)
 
 
 def _on_own_card(
@@ -129,57 +62,86 @@ def _refuses_bare_share(interval: Callable[Arguments, Returned]) -> Callable[Arg
 
 
 class LoessFit:
-    """What `fit_loess` returns. Each member is computed when first asked for.
+    """What `fit_loess` and `fit_kernel` return. Each member is computed when first asked for.
 
     Results have the array type, labels and device of y. Those with one value for each feature are
-    plain numbers if y is a single feature. Statistics are those of R's
+    plain numbers if y is a single feature, and with `groups` have a row for each. Statistics are those of R's
     ``loess(surface="direct", statistics="exact")``, and are NaN if the fit leaves no residual freedom.
-
-    Attributes
-    ----------
-    span : one for each feature
-        As given or chosen; None if `neighbors` was given instead.
     """
 
     def __init__(
-        self, table_at: Callable[[Any], Table], method: Method, spans: HostArray, device: str
+        self,
+        table_at: Callable[[Any], Table],
+        table: Table,
+        method: Method,
+        widths: HostArray,
+        device: str,
+        *,
+        chosen: bool,
     ) -> None:
-        """`table_at` gives the data with any targets."""
+        """`table_at` gives the `table` with any targets. The `widths` were given, or else `chosen`."""
         self._table_at = table_at
-        self._table = table_at(None)
+        self._table = table
         self._method = method
-        self._spans = spans
+        self._widths = widths
         self._device = device
+        self._chosen = chosen
         self._outputs: dict[str, Array] = {}  # by name, of the tasks without targets that have run
         self._robust: dict[Method, Array] = {}
-        if self._table.weights is not None:
-            _ = self.fitted  # negative weights are found, and refused, only as they are read
-        self.span: Container = (
-            None if method.neighbors else self._table.labelled_features(spans.copy(), "span")
-        )
+        if table.weights is not None or self._has_counts:
+            self._execute(tasks.READ, table, method)
 
     def __repr__(self) -> str:
-        method, count, spans = self._method, self._table.y.count, np.unique(self._spans)
-        ends = spans[[0, -1][: len(spans)]]
-        window = (
-            f"neighbors={method.neighbors}"
-            if method.neighbors
-            else "span=" + " to ".join(f"{s:.3g}" for s in ends)
-        )
+        method, table = self._method, self._table
+        if method.neighbors:
+            window = f"neighbors={method.neighbors}"
+        elif method.adaptive:
+            window = f"span={_range_of(self._widths)}"
+        elif method.relative:
+            window = "bandwidth='auto'"
+        else:
+            window = f"bandwidth={_range_of(table.ruler.as_given(self._given_bandwidths()))}"
+        groups = "" if table.groups is None else f" in {len(table.groups.sizes):,} groups"
+        features = f"{table.y.count:,} feature{'s' * (table.y.count != 1)}"
+        last = f"family={method.family!r}" if self._has_counts else f"iterations={method.iterations}"
         return (
-            f"LoessFit({self._table.y.rows:,} rows × {count:,} feature{'s' * (count != 1)}, {window}, "
-            f"degree={method.degree}, kernel={method.kernel.name!r}, iterations={method.iterations})"
+            f"LoessFit({table.y.rows:,} rows{groups} × {features}, "
+            f"{window}, degree={method.degree}, kernel={method.kernel.name!r}, {last})"
         )
 
     @cached_property
+    @_on_own_card
+    def span(self) -> Container:
+        """For each feature, as given or chosen. None if there are `neighbors` or a bandwidth instead."""
+        if self._method.neighbors or not self._method.adaptive:
+            return None
+        return self._table.labelled_features(self._widths.copy(), "span")
+
+    @cached_property
+    @_on_own_card
+    def bandwidth(self) -> Container:
+        """For each feature of a `fit_kernel` with one predictor, as given or chosen. Otherwise None."""
+        method, table = self._method, self._table
+        if method.adaptive or method.predictors > 1:
+            return None
+        lengths = self._given_bandwidths()
+        if method.relative:
+            work = workload(table, method, self._widths)
+            ranges = plan_table(
+                partial(ranges_and_finest, table, method), table, work, self._device
+            ).execute()[0]
+            lengths = lengths * np.where(ranges > 0, ranges, 1.0)
+        return table.labelled_features(table.ruler.as_given(lengths), "bandwidth")
+
+    @cached_property
     def fitted(self) -> Container:
-        """What `loess` returns."""
+        """What `loess` or `kernel_smooth` returns."""
         return self.predict()
 
     @property
     @_on_own_card
     def residuals(self) -> Container:
-        """y minus the fit, and NaN where a row is absent."""
+        """y minus the fit, for counts as rates, and NaN where a row is absent."""
         return self._labelled(self._table, self._kept(tasks.RESIDUALS, "residuals"))
 
     @property
@@ -212,7 +174,14 @@ class LoessFit:
     @property
     @_on_own_card
     def residual_scale(self) -> Container:
-        """For each feature, the estimated standard deviation of a row of weight 1."""
+        """For each feature, the estimated standard deviation of a row of weight 1.
+
+        For counts, it is the root of the dispersion: 1 if they vary as their family says.
+        """
+        if self._has_counts:
+            return self._table.labelled_features(
+                np.sqrt(self._summary(DISPERSION, "dispersion")), "residual_scale"
+            )
         return self._statistic("residual_scale")
 
     @property
@@ -246,10 +215,12 @@ class LoessFit:
     def stderr(self, at: Targets | None = None) -> Container:
         """The standard error of the fit at `at`."""
         table = self._table_at(at)
+        if self._has_counts:
+            return self._labelled(table, self._run(count_band(None), table)["stderr"])
         if self._method.noise == "auto":
             return self._labelled(table, self._run(band(None, None), table)["half_width"])
         factors = self._run(tasks.STDERR_FACTORS, table)["stderr_factors"]
-        return self._labelled(table, factors * self._along(self._scale(), factors))
+        return self._labelled(table, factors * to_device_of(table.along_targets(self._scale()), factors))
 
     @_refuses_bare_share
     @_on_own_card
@@ -270,7 +241,7 @@ class LoessFit:
         level : float
             The share of intervals that should cover, between 0 and 1.
         kind : {"confidence", "prediction"}
-            Whether to cover the curve, or a new observation.
+            Whether to cover the curve, or a new observation. Counts have only the first.
         weight : float
             The prior weight of that observation.
         """
@@ -278,6 +249,11 @@ class LoessFit:
             raise ValueError(f"level must lie between 0 and 1, like 0.95; got {level}")
         predicts = one_of(kind, "kind", ("confidence", "prediction")) == "prediction"
         weight, table = positive_number(weight, "weight"), self._table_at(at)
+        if self._has_counts:
+            if predicts:
+                raise ValueError(f"family={self._method.family!r} does not go with kind='prediction'")
+            found = self._run(count_band(float(level)), table)
+            return self._labelled(table, found["low"]), self._labelled(table, found["high"])
         if self._method.noise == "auto":
             found = self._run(band(float(level), weight if predicts else None), table)
         else:
@@ -291,6 +267,34 @@ class LoessFit:
         high += low
         return self._labelled(table, low), self._labelled(table, high)
 
+    @_on_own_card
+    def test(self) -> TrendTest:
+        """Test each feature for a trend: its fitted curve against a flat mean.
+
+        The test holds its level under the fit's `noise`. An automatic span or bandwidth was chosen to suit
+        the data, so a few fixed ones are tested instead, and their p-values combined.
+        """
+        method, table = self._method._replace(interpolate=False), self._table
+        widths, factors = self._widths, np.ones(1)
+        if self._chosen:
+            widths = np.ones(table.fits)
+            factors = tried_widths(1.0 if method.adaptive else 1.0 / method.kernel.fwhm, table.most_rows)
+        task = trend_task(factors)
+        # Its own fits are plain least squares, whatever this one is.
+        plain = method._replace(family="gaussian", iterations=0)
+        work = workload(table, plain, widths * factors.mean(), task)._replace(method=method)
+        found = plan_table(partial(summaries, table, work, widths, task), table, work, self._device).execute()
+        return TrendTest(*map(table.labelled_features, combined(found), TrendTest._fields))
+
+    @property
+    def _has_counts(self) -> bool:
+        return self._method.family != "gaussian"
+
+    def _given_bandwidths(self) -> HostArray:
+        """In the caller's terms, in which that of a truncated Gaussian is still its σ."""
+        lengths = np.outer(self._widths, self._method.bandwidth or ()).reshape(-1)
+        return lengths / (self._method.kernel.truncate or 1.0)
+
     def _equal_half_width(self, table: Table, level: float, new_variance: float) -> Array:
         from scipy.special import stdtrit
 
@@ -298,13 +302,15 @@ class LoessFit:
         if new_variance:
             half = namespace(half).sqrt(half * half + new_variance)
         df, repeats = np.unique(self._freedom(), return_inverse=True)
-        half *= self._along(stdtrit(df, (1 + level) / 2)[repeats] * self._scale(), half)
+        half *= to_device_of(table.along_targets(stdtrit(df, (1 + level) / 2)[repeats] * self._scale()), half)
         return half
 
-    def _alone(self, feature: int, x: Array, y: Array, weights: Array | None) -> "LoessFit":
-        """The same fit of one feature, given its vectors."""
+    def _alone(self, fit: int, x: Array, y: Array, weights: Array | None) -> "LoessFit":
+        """One of the fits, given its vectors as the table reads them: for counts, rates and their weights."""
         table_at = partial(Table, x, y, weights=weights, paired=False, axis=0)
-        return LoessFit(table_at, self._method, self._spans[[feature]], "cpu")
+        return LoessFit(
+            table_at, table_at(None), self._method, self._widths[[fit]], "cpu", chosen=self._chosen
+        )
 
     def _run(self, task: Task, table: Table) -> dict[str, Array]:
         """The task's outputs as plain arrays."""
@@ -312,15 +318,17 @@ class LoessFit:
         if task is not FIT and task is not tasks.RESIDUALS:
             # The interpolated surface stands in for the exact one, which alone has local polynomials.
             method = method._replace(interpolate=False)
-        if not method.linear:
+        if method.iterations:
             # With the robustness weights, so that no request but the first goes through the refits.
             table = copy(table)
             table.robust = Columns(self._last_weights(method), table.axis)
         return self._execute(task, table, method)
 
     def _execute(self, task: Task, table: Table, method: Method) -> dict[str, Array]:
-        work = workload(table, method, self._spans, task)
-        return plan_table(partial(run, table, work, self._spans, task), table, work, self._device).execute()
+        if table.ruler.timed:  # targets can make the unit finer
+            method = method.in_unit(float(table.ruler.length(self._table.ruler.as_given(np.ones(())), "x")))
+        work = workload(table, method, self._widths, task)
+        return plan_table(partial(run, table, work, self._widths, task), table, work, self._device).execute()
 
     def _last_weights(self, method: Method) -> Array:
         if method not in self._robust:
@@ -333,7 +341,7 @@ class LoessFit:
         return self._outputs[name]
 
     def _summary(self, task: Task, name: str) -> HostArray:
-        """An output with one number for each feature, as a (features,) array."""
+        """An output with one number for each feature, as a (fits,) array."""
         return to_host(self._kept(task, name)).reshape(-1)
 
     def _statistic(self, name: str) -> Container:
@@ -348,11 +356,6 @@ class LoessFit:
         second, ratio = (self._summary(tasks.SECOND_DELTA, name) for name in ("second_delta", "delta_ratio"))
         second = np.where(np.isnan(second), rows - (2 - ratio) * (rows - first), second)
         return np.asarray(first**2 / second)
-
-    def _along(self, numbers: HostArray, values: Array) -> Array:
-        """Make (features,) host numbers broadcast against a result."""
-        shaped = np.expand_dims(numbers.reshape(self._table.y.feature_shape), self._table.axis)
-        return to_device_of(shaped, values)
 
     @staticmethod
     def _labelled(table: Table, values: Array) -> Container:

@@ -1,0 +1,204 @@
+"""The test of a flat mean against the fitted curve.
+
+With e the deviations from the mean, the statistic is e·W·L·e: how well the curve agrees with the rows. Its
+diagonal part is what noise alone would give. The rest has mean 0 and a variance that can be read from the
+rows, whatever their own variances are (Zheng 1996, J Econom 75:263). The ratio of the two is referred to an F
+distribution with those moments (Satterthwaite 1946, Biom Bull 2:110). For counts this is their score test.
+"""
+
+from functools import partial
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backend.arrays import Array, HostArray, clipped, namespace
+from .._execute.task import Length, MatrixOf, Task, Worker
+from .._local.families import FAMILIES
+from .._local.geometry import Fit, Geometry
+from .._local.robust import median_over_rows
+from .._local.smoother import Block, prepared
+from .bands import FLAT_WINDOW, KEPT_POWER, variance_and_freedom
+from .counts import least_squares, weight_unit
+from .residuals import CLIPPED_MEDIANS, at_unit_weight, standardised, weighted_sum
+from .serial import Autocorrelation, absorbed_share, noise_correlation, sum_of_products, variance_inflation
+from .statistics import row_count, traces
+from .variances import RowLeverage, at_each_target
+
+# The curve's degrees of freedom over tr L − 1, which is close to this for every smooth kernel.
+FREEDOM_PER_TRACE = 1.2
+# After an automatic choice, windows are tried in this ratio, down to this many rows for each parameter.
+WIDTH_RATIO = 3.0
+LEAST_ROWS_PER_PARAMETER = 8.0
+# Stands for infinitely many degrees of freedom.
+MOST_FREEDOM = 1e9
+
+
+class FTest(NamedTuple):
+    """Of any shape."""
+
+    statistic: Array
+    numerator: Array  # degrees of freedom
+    denominator: Array
+    rows_per_parameter: Array
+
+
+def trend_task(factors: HostArray) -> Task:
+    """The task of finding an `FTest` at each of these factors on a feature's width."""
+    outputs: dict[str, Length] = dict.fromkeys(FTest._fields, len(factors))
+    return Task(partial(_tests, factors), outputs, needs="squares", inspects="prior", candidates=len(factors))
+
+
+def tried_widths(widest: float, rows: int) -> HostArray:
+    """In place of an automatic width, which has been chosen to suit the very noise that is tested."""
+    count = 1 + max(int(np.log(rows / LEAST_ROWS_PER_PARAMETER / 2) / np.log(WIDTH_RATIO)), 0)
+    return widest / WIDTH_RATIO ** np.arange(count)
+
+
+def combined(tests: dict[str, HostArray]) -> tuple[HostArray, HostArray, HostArray]:
+    """Each fit's statistic, p-value and q-value, from its (widths, fits) tests.
+
+    Several widths give the statistic of the best, and Simes' p-value (1986, Biometrika 73:751).
+    """
+    from scipy.special import fdtrc
+    from scipy.stats import false_discovery_control
+
+    statistics = tests["statistic"]
+    pvalues = fdtrc(tests["numerator"], tests["denominator"], statistics)
+    too_narrow = tests["rows_per_parameter"] < LEAST_ROWS_PER_PARAMETER
+    pvalues[1:][too_narrow[1:]] = np.nan
+    order = np.argsort(pvalues, axis=0)
+    ranks = np.arange(1, len(pvalues) + 1)[:, None]
+    scaled = np.take_along_axis(pvalues, order, axis=0) * np.isfinite(pvalues).sum(axis=0) / ranks
+    pvalue = np.fmin.reduce(scaled, axis=0)
+    qvalue, known = pvalue.copy(), np.isfinite(pvalue)
+    qvalue[known] = false_discovery_control(pvalue[known])
+    statistic = np.where(known, np.take_along_axis(statistics, order[:1], axis=0)[0], np.nan)
+    return statistic, pvalue, qvalue
+
+
+def _tests(factors: HostArray, geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+    xp, method = namespace(geometry.x[0]), geometry.method
+    plain = least_squares(geometry.at_rows())
+    plain = plain._replace(method=plain.method._replace(iterations=0))
+    windows = [_Test(plain.with_widths(plain.widths * factor), matrix_of) for factor in factors.tolist()]
+    weights = xp.ones_like(geometry.x[0]) if geometry.weights is None else geometry.weights
+    shares = weights / xp.sum(weights, axis=1, keepdims=True)
+
+    def work(block: Block) -> SimpleNamespace:
+        standard, unit = standardised(block)
+        y = _clipped_at_median(geometry, standard.y) if method.iterations else standard.y
+        mean = weighted_sum(y, shares)
+        deviations = y - mean
+        known = None
+        if method.family != "gaussian":
+            known = FAMILIES[method.family].variance((mean + standard.offset) * unit) / unit**2
+            known = known / weight_unit(geometry)
+        tests = [
+            each.classical(deviations, known) if method.noise == "equal" else each.free(deviations)
+            for each in windows
+        ]
+        found = (
+            xp.concat([xp.broadcast_to(part, unit.shape) for part in parts], axis=1)
+            for parts in zip(*tests, strict=True)
+        )
+        test = FTest(*found)
+        # A constant has no trend, and the rounding of its mean must not be tested for one.
+        flat = xp.max(y, axis=1, keepdims=True) == xp.min(y, axis=1, keepdims=True)
+        flat = flat & xp.isfinite(mean)
+        return SimpleNamespace(
+            **FTest(
+                *(
+                    xp.where(flat, value, part)
+                    for value, part in zip((0.0, 1.0, 1.0, xp.inf), test, strict=True)
+                )
+            )._asdict()
+        )
+
+    return work
+
+
+def _clipped_at_median(geometry: Geometry, y: Array) -> Array:
+    """Outliers are drawn in without a look at x, so that this cannot make a trend."""
+    xp = namespace(y)
+    y = y - xp.min(y, axis=1, keepdims=True)
+    y = y - median_over_rows(geometry, y)
+    limit = CLIPPED_MEDIANS * median_over_rows(geometry, xp.abs(y))
+    return xp.where(limit > 0, clipped(y, -limit, limit), y)
+
+
+class _Test:
+    """At one width. The methods take (g, n, k) deviations from the weighted mean."""
+
+    def __init__(self, geometry: Geometry, matrix_of: MatrixOf) -> None:
+        self._geometry = geometry = prepared(geometry)[0]
+        xp = namespace(geometry.x[0])
+        self._matrix_of = matrix_of
+        self._matrix = matrix_of(geometry, 3)
+        self._leverage = RowLeverage(geometry, matrix_of)
+        self._autocorrelation = Autocorrelation(geometry)
+        self._rows = row_count(geometry)[:, None, None]
+        self._weights = (xp.ones_like(geometry.x[0]) if geometry.weights is None else geometry.weights)[
+            ..., None
+        ]
+        self._total = xp.sum(self._weights, axis=1, keepdims=True)
+
+    def classical(self, deviations: Array, variance: Array | None) -> FTest:
+        """For independent rows of one variance, which is known for counts."""
+        xp, geometry = namespace(deviations), self._geometry
+        fit = self._matrix.fit(deviations).values
+        trace, enp, spare = (part[:, None, None] for part in traces(geometry, self._matrix_of))
+        if variance is None:
+            variance = weighted_sum((deviations - fit) ** 2, geometry.weights) / spare
+        else:
+            spare = xp.full_like(spare, MOST_FREEDOM)
+        agreement = xp.maximum(weighted_sum(deviations * fit, geometry.weights), 0.0)
+        return FTest(
+            agreement / (trace - 1.0) / variance, (trace - 1.0) ** 2 / (enp - 1.0), spare, self._rows / trace
+        )
+
+    def free(self, deviations: Array) -> FTest:
+        """For any variances, and serial correlation."""
+        xp, weights, rows = namespace(deviations), self._weights, self._rows
+        fit = self._matrix.fit(deviations, leverage=True)
+        leverage = clipped(self._leverage(fit), 0.0, 1.0)[..., None]
+        trace = xp.sum(leverage, axis=1, keepdims=True)
+        weighted = weights * deviations
+        squares = weighted * deviations
+        # The flat mean is fitted too, so the matrix in the statistic is L less each row's share of that.
+        diagonal = (leverage - weights / self._total) * squares
+        by_noise = xp.sum(diagonal, axis=1, keepdims=True)
+        excess = sum_of_products(weighted, fit.values) - by_noise * (rows / (rows - 1.0))
+        variance = 2.0 * (
+            sum_of_products(squares, self._fit_variance(squares)) - sum_of_products(diagonal, diagonal)
+        )
+        # A few large deviations hardly count towards that variance, and leave the distribution as it is.
+        freedom = xp.minimum(2.0 * by_noise * by_noise / variance, FREEDOM_PER_TRACE * (trace - 1.0))
+        freedom = xp.maximum(freedom, 1.0)
+        ratio = xp.where(variance > 0, 1.0 + excess * xp.sqrt(2.0 / (freedom * variance)), 1.0)
+        noise_share, inverse_freedom = self._noise(deviations, fit, leverage)
+        statistic = (
+            xp.maximum(ratio, 0.0) * xp.sum(squares, axis=1, keepdims=True) / (rows - 1.0) / noise_share
+        )
+        return FTest(statistic, freedom, 1.0 / inverse_freedom, rows / trace)
+
+    def _fit_variance(self, squares: Array) -> Array:
+        """Each row's weight times that of the fit less the mean, if rows have variances squares / weight."""
+        xp = namespace(squares)
+        of_fit = at_each_target(variance_and_freedom, self._matrix, self._matrix_of, squares)[..., :-1]
+        with_mean = self._matrix.fit(squares, leverage=True).values / self._total
+        of_mean = sum_of_products(self._weights + xp.zeros_like(squares), squares) / self._total**2
+        return self._weights * (of_fit - 2.0 * with_mean + of_mean)
+
+    def _noise(self, deviations: Array, fit: Fit, leverage: Array) -> tuple[Array, Array]:
+        """The residual variance as a window's mean feels it, correlation included; and 1 / its freedom."""
+        xp, rows = namespace(deviations), self._rows
+        residuals = at_unit_weight(self._geometry, deviations - fit.values)
+        squares = sum_of_products(residuals, residuals)
+        absorbed = xp.sum(1.0 - (1.0 - leverage) ** KEPT_POWER, axis=1, keepdims=True) / rows
+        correlation = noise_correlation(self._autocorrelation.with_replicates(residuals, squares), absorbed)
+        variance = squares / rows / (1.0 - absorbed_share(correlation, absorbed))
+        inverse_freedom = 1.0 / (rows * (1.0 - absorbed))
+        if len(self._geometry.x) == 1:
+            inverse_freedom = inverse_freedom + 2.0 / (rows * (1.0 - correlation * correlation))
+        return variance * variance_inflation(correlation, FLAT_WINDOW / absorbed), inverse_freedom

@@ -1,0 +1,106 @@
+"""Local likelihood: the polynomial in the link that best explains a window's counts.
+
+From Tibshirani and Hastie 1987, JASA 82:559, and Loader 1999, Local Regression and Likelihood. Newton's
+method solves w windows for k columns at once. Each step is a weighted least squares in the window's
+orthonormal terms. The counts enter only through their sums with those terms.
+"""
+
+from typing import NamedTuple
+
+from .._backend.arrays import Array, column_dots, namespace, to_host
+from .families import Family
+from .ldl import LDL, lower_triangle
+
+# After a step whose squared length is below this, the next would be too short to matter.
+SHORT_STEP = 1e-10
+# Where no maximum exists, the fit tends to a limit. It is there once a step gains less than this share.
+LEAST_GAIN = 1e-13
+# This share of the first diagonal entry is added to the others, for terms that are dropped or all but.
+RIDGE = 1e-13
+# A step that loses less than this share of the likelihood's terms has lost only rounding.
+ROUNDING_LOSS = 1e-13
+
+
+class Support(NamedTuple):
+    """The points over which a window's likelihood is summed: its rows, or fewer that stand for them."""
+
+    terms: Array  # (w, p, r): the orthonormal terms there, the constant first
+    masses: Array  # (w, r, k or 1): kernel weight times totals
+
+
+class Maximum(NamedTuple):
+    coefficients: Array  # (w, p, k)
+    converged: Array  # (w, k)
+    means: Array  # (w, r, k): at the points, before the last step
+
+
+class Newton:
+    def __init__(self, family: Family, support: Support, sums: Array) -> None:
+        """`sums` are the (w, p, k) products of masses, rates and terms."""
+        self._family = family
+        self._support = support
+        self._sums = sums
+        self._xp = xp = namespace(sums)
+        terms = support.terms
+        self._products = xp.stack(
+            [terms[:, i, :] * terms[:, j, :] for i, j in lower_triangle(sums.shape[1])], axis=1
+        )
+
+    def plain(self, start: Array, steps: int) -> Maximum:
+        """Full steps, which converge quickly or not at all."""
+        coefficients = start
+        for _ in range(steps):
+            means = self.means(coefficients)
+            step = self._step(means)[0]
+            coefficients = coefficients + step
+            length = column_dots(step, step)
+            if not to_host(self._xp.any(length > SHORT_STEP)):
+                break
+        return Maximum(coefficients, length <= SHORT_STEP, means)
+
+    def guarded(self, start: Array, steps: int) -> Maximum:
+        """A step that lowers the likelihood is halved. This also finds the limit if no maximum exists."""
+        xp, coefficients = self._xp, start
+        best, means = self._log_likelihood(start)
+        step, gain = self._step(means)
+        scale = gain * 0.0 + xp.sum(self._family.variance(means) * self._support.masses, axis=1)
+        for _ in range(steps):
+            trial = coefficients + step
+            found, means = self._log_likelihood(trial)
+            better = found >= best - ROUNDING_LOSS * column_dots(xp.abs(trial), xp.abs(self._sums))
+            moving = (gain > LEAST_GAIN * scale) | ~better
+            coefficients = xp.where(better[:, None, :], trial, coefficients)
+            if not to_host(xp.any(moving)):
+                break
+            next_step, next_gain = self._step(means)
+            best = xp.where(better, found, best)
+            gain = xp.where(better & moving, next_gain, gain)
+            step = xp.where(moving[:, None, :], xp.where(better[:, None, :], next_step, 0.5 * step), 0.0)
+        return Maximum(coefficients, ~moving, means)
+
+    def means(self, coefficients: Array) -> Array:
+        return self._family.mean(self._support.terms.mT @ coefficients)
+
+    def information(self, means: Array, expected: Array | None = None) -> LDL:
+        """The negative Hessian. `expected` is means times masses, if that is at hand."""
+        expected = means * self._support.masses if expected is None else expected
+        sums = self._products @ self._family.variance(means, expected)
+        entries = list(self._xp.unstack(sums, axis=1))
+        ridge = RIDGE * entries[0]
+        for place, (i, j) in enumerate(lower_triangle(self._sums.shape[1])):
+            if i == j > 0:
+                entries[place] = entries[place] + ridge
+        return LDL(entries, self._sums.shape[1])
+
+    def _step(self, means: Array) -> tuple[Array, Array]:
+        """Newton's step from the coefficients that gave these means, and twice the gain that it promises."""
+        xp, expected = self._xp, means * self._support.masses
+        score = self._sums - self._support.terms @ expected
+        step = xp.stack(self.information(means, expected).solve(xp.unstack(score, axis=1)), axis=1)
+        return step, column_dots(step, score)
+
+    def _log_likelihood(self, coefficients: Array) -> tuple[Array, Array]:
+        """And the means."""
+        link = self._support.terms.mT @ coefficients
+        cumulants = self._xp.sum(self._family.cumulant(link) * self._support.masses, axis=1)
+        return column_dots(coefficients, self._sums) - cumulants, self._family.mean(link)
