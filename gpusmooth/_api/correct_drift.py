@@ -1,11 +1,14 @@
 """Drift correction: removing each feature's trend through the QC injections, and aligning batches."""
 
+from typing import Any
+
 import numpy as np
 
 from .. import _tuning as tuning
 from .._backend.arrays import ALL, HostArray
 from .._backend.context import Context
 from .._data.arrays import to_type_of
+from .._data.kinds import is_pandas, is_polars
 from .._data.matrix import Matrix
 from .._data.options import flag, one_of, positive_number, whole_number
 from .._drift.correction import Options, correct
@@ -106,6 +109,7 @@ def correct_drift(
     >>> print(result.report.rsd_before.round(1), result.report.rsd_after.round(1))
     32.9 0.0
     """
+    _refuse_own_columns(y, order=order, qc=qc, batch=batch, study=study)
     matrix = Matrix(y, 0 if axis is None else axis, "injections × features", order)
     sequence = Sequence(matrix, qc, batch, study)
     if isinstance(span, str) and span != "auto":
@@ -145,6 +149,18 @@ def correct_drift(
         return _labelled(matrix, sequence, *correct(matrix, sequence, options, context, seconds))
 
     return plan(job, matrix.given, device, lambda: estimate)
+
+
+def _refuse_own_columns(y: Any, **sheet: Any) -> None:
+    """Such a column would be corrected like the features, and a run order would make logs look linear."""
+    columns = getattr(y, "columns", ()) if is_pandas(y) or is_polars(y) else ()
+    for argument, column in sheet.items():
+        name = getattr(column, "name", None)
+        if name is not None and name in columns and type(y[name]) is type(column) and y[name].equals(column):
+            raise ValueError(
+                f"{argument} is also column {name!r} of y, where it would be corrected as a feature; "
+                "drop that column from y"
+            )
 
 
 def _labelled(

@@ -244,7 +244,8 @@ def _measured(labels: Labels, axis: int, width: Any, step: Any, name: str) -> tu
     if coordinate is None:
         if timed:
             raise TypeError(
-                f"{name} is a time delta, which needs times along axis {axis} of y and no spacing"
+                f"{name} is a time delta, which needs times along axis {axis} of y and no spacing; "
+                f"otherwise pass a number, not {width!r}"
             )
         step = 1.0 if step is None else _single(step, "spacing")
         return width, step, None

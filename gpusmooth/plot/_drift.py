@@ -12,7 +12,7 @@ from .._backend.arrays import HostArray, to_host
 from .._data.matrix import Matrix
 from .._drift.result import DriftCorrection, on_host, percent
 from .._drift.sequence import Sequence
-from ._features import HOST, find, require
+from ._features import HOST, find, one_panel, panels, require
 
 MOST_BATCH_LABELS = 20
 STYLES: dict[str, dict[str, Any]] = {
@@ -61,13 +61,13 @@ def drift(
     )
     if axes is None:
         axes = plt.subplots(2, 1, sharex=True, sharey=True, figsize=(8, 5), layout="constrained")[1]
-    before, after = axes
+    before, after = panels(axes, 2)
     x = draw_run_axis(sequence, after)
     with np.errstate(all="ignore"):
         measured = np.isfinite(result._scale.logs(raw))
     rsds = (on_host(rsd).reshape(-1)[column] for rsd in result.report[:2])
     titles = (f"{name}, before: QC RSD", "After: cross-validated QC RSD")
-    for ax, values, title, rsd in zip(axes, (raw, corrected), titles, rsds, strict=True):
+    for ax, values, title, rsd in zip((before, after), (raw, corrected), titles, rsds, strict=True):
         for kind, rows in sample_types(result, sequence).items():
             shown = rows & measured
             ax.plot(x[shown], values[shown], linestyle="", label=kind, **STYLES[kind])
@@ -105,8 +105,7 @@ def drift_rsd(result: DriftCorrection, *, ax: Axes | None = None) -> Axes:
     rsds = rsds[:, np.isfinite(rsds).all(axis=0)]
     if rsds.size == 0:
         raise ValueError("no feature has enough QC values for an RSD")
-    if ax is None:
-        ax = plt.subplots(figsize=(6.5, 4), layout="constrained")[1]
+    ax = one_panel(ax)
     # A logarithmic axis has no place for 0, so the first bin takes all below a tenth of a percent.
     shown = np.maximum(rsds, 0.1)
     bins = np.geomspace(shown.min() / 1.1, shown.max() * 1.1, 51).tolist()

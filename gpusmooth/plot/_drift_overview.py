@@ -23,7 +23,7 @@ from ._drift import (
     like_y,
     sample_types,
 )
-from ._features import HOST
+from ._features import HOST, panels
 
 # More features than this hardly change the first two components.
 MOST_FEATURES = 2000
@@ -70,7 +70,7 @@ def drift_overview(
     corrected = like_y(result.corrected, matrix)
     if axes is None:
         axes = plt.subplots(2, 2, figsize=(11.5, 8), layout="constrained")[1]
-    before, after, signal, rsds = np.ravel(axes)
+    before, after, signal, rsds = panels(axes, 4)
     types = sample_types(result, sequence)
     fitted = sequence.is_study | types.get("QC", False)
     colors = _batch_colors(sequence.batches)

@@ -3,7 +3,9 @@
 import math
 from typing import Any, NamedTuple
 
+import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
 
 from .._backend.arrays import HostArray, to_host
 from .._backend.context import Context
@@ -27,11 +29,31 @@ class Feature(NamedTuple):
     number: int
     name: str
     x_name: str
+    zone: Any  # of dates in x, which are in UTC
 
 
 def require(value: Any, name: str, source: str, *kinds: type) -> None:
     if not isinstance(value, kinds):
         raise TypeError(f"{name} must be what {source} returns; got a {type(value).__name__}")
+
+
+def panels(axes: Any, count: int) -> list[Axes]:
+    """The caller's axes, in whatever grid they came."""
+    flat = list(np.ravel(axes))
+    if len(flat) != count:
+        raise ValueError(f"axes must hold one for each of the {count} panels; got {len(flat)}")
+    for ax in flat:
+        require(ax, "each of axes", "Figure.add_subplot", Axes)
+    return flat
+
+
+def one_panel(ax: Any) -> Axes:
+    """The caller's axes, or new ones."""
+    if ax is None:
+        return plt.subplots(figsize=(6.5, 4), layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one matplotlib Axes; got a {type(ax).__name__}")
+    return ax
 
 
 def numbers(array: Any, name: str) -> HostArray:
@@ -73,4 +95,5 @@ def one_feature(table: Table, feature: Any) -> Feature:
     x = vector(Columns(table.x.array, table.axis * table.paired, lambda block: block), table.paired)
     x_name = getattr(table.labels.given_x, "name", None)
     x, y = np.ma.getdata(x)[np.where(rows, np.arange(len(rows)), rows.argmax())], np.where(rows, y, np.nan)
-    return Feature(x, y, weights, number, name, "x" if x_name is None else str(x_name))
+    zone = getattr(getattr(table.labels.given_x, "dtype", None), "tz", None)
+    return Feature(x, y, weights, number, name, "x" if x_name is None else str(x_name), zone)

@@ -6,14 +6,14 @@ from typing import Any, Unpack
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from .._api.fit_loess import LoessFit, fit_loess
 from .._api.hints import ArrayLike, LoessOptions
 from .._backend.arrays import HostArray
 from .._data.options import flag, positive_numbers
 from .._data.table import Table
-from ._features import Feature, one_feature, require
+from ._features import Feature, one_feature, one_panel, panels, require
 
 MOST_PANELS = 12
 CURVE_POINTS, MOST_CURVE_POINTS = 300, 5000
@@ -34,7 +34,7 @@ def fit(fit: LoessFit, *, feature: Any = 0, level: float | None = 0.95, ax: Axes
         Where to draw; by default, on a new figure.
     """
     data, alone = _alone(fit, feature)
-    ax = _draw_fit(ax or _new_axes(), data, alone, level)
+    ax = _draw_fit(one_panel(ax), data, alone, level)
     ax.legend(
         loc="lower right",
         bbox_to_anchor=(1, 1),
@@ -53,7 +53,7 @@ def residuals(fit: LoessFit, *, feature: Any = 0, ax: Axes | None = None) -> Axe
 
     The arguments are those of `fit`.
     """
-    (data, alone), ax = _alone(fit, feature), ax or _new_axes()
+    (data, alone), ax = _alone(fit, feature), one_panel(ax)
     _draw_points(ax, data._replace(y=alone.residuals), alone)
     ax.axhline(0, color="C3", linewidth=1)
     ax.set_ylabel(f"residual of {data.name}", parse_math=False)
@@ -89,8 +89,7 @@ def spans(
     tried = positive_numbers(spans, "spans").reshape(-1).tolist()
     if not 0 < len(tried) <= MOST_PANELS:
         raise ValueError(f"spans must list from 1 to {MOST_PANELS} values; got {len(tried)}")
-    if axes is not None and len(axes) != len(tried):
-        raise ValueError(f"axes must hold one for each of the {len(tried)} spans; got {len(axes)}")
+    axes = None if axes is None else panels(axes, len(tried))
     data = one_feature(Table(x, y, None, weights, flag(paired, "paired"), axis), feature)
     fits = [fit_loess(data.x, data.y, span=span, weights=data.weights, **options) for span in tried]
     own_figure = axes is None
@@ -110,32 +109,33 @@ def _alone(fit: LoessFit, feature: Any) -> tuple[Feature, LoessFit]:
     return data, fit._alone(data.number, data.x, data.y, data.weights)
 
 
-def _new_axes() -> Axes:
-    return plt.subplots(figsize=(6.5, 4), layout="constrained")[1]
+def _drawn(x: HostArray) -> HostArray:
+    """matplotlib would show time deltas as counts of their unit, often nanoseconds."""
+    return x / np.timedelta64(1, "D") if x.dtype.kind == "m" else x
 
 
 def _draw_points(ax: Axes, data: Feature, alone: LoessFit) -> None:
     rejected = alone.robust_weights == 0
     kept = alone.robust_weights > 0
+    x = _drawn(data.x)
     size = 5 if kept.sum() < 2000 else 1
-    ax.plot(data.x[kept], data.y[kept], ".", color="0.55", markersize=size, zorder=1, label="data")
+    ax.plot(x[kept], data.y[kept], ".", color="0.55", markersize=size, zorder=1, label="data")
     if rejected.any():
-        ax.plot(
-            data.x[rejected], data.y[rejected], "x", color="0.3", markersize=max(size, 3), label="rejected"
-        )
-    ax.set_xlabel(data.x_name, parse_math=False)
+        ax.plot(x[rejected], data.y[rejected], "x", color="0.3", markersize=max(size, 3), label="rejected")
+    ax.set_xlabel(f"{data.x_name}, days" if data.x.dtype.kind == "m" else data.x_name, parse_math=False)
     if data.x.dtype.kind == "M":
-        short = ConciseDateFormatter(ax.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
-        ax.xaxis.set_major_formatter(short)
+        ticks = AutoDateLocator(data.zone)  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(ticks)
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks, data.zone))  # type: ignore[no-untyped-call]
 
 
 def _draw_fit(ax: Axes, data: Feature, alone: LoessFit, level: float | None) -> Axes:
     at = _curve_points(data.x[~np.isnan(data.y)], alone.span or 1.0)
     _draw_points(ax, data, alone)
-    ax.plot(at, alone.predict(at), color="C3", label="fit")
+    ax.plot(_drawn(at), alone.predict(at), color="C3", label="fit")
     if level is not None:
         band = alone.interval(at, level)
-        ax.fill_between(at, *band, color="C3", alpha=0.2, linewidth=0, label=f"{100 * level:g}% band")
+        ax.fill_between(_drawn(at), *band, color="C3", alpha=0.2, linewidth=0, label=f"{100 * level:g}% band")
     ax.set_ylabel(data.name, parse_math=False)
     if alone.span is not None:
         ax.set_title(f"span {alone.span:.3g}", loc="left", fontsize="medium")

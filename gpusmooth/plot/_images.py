@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
-from ._features import numbers
+from ._features import numbers, panels
 
 # So that a few hot pixels do not take the whole colour scale.
 CLIPPED_PERCENT = 0.1
@@ -39,8 +39,8 @@ def images(before: Any, after: Any, *, axes: Sequence[Axes] | None = None, **sty
         style["norm"] = Normalize(style.pop("vmin", low), style.pop("vmax", high))
     if axes is None:
         axes = plt.subplots(1, 2, sharex=True, sharey=True, figsize=(8, 4), layout="constrained")[1]
-    left, right = axes
-    for ax, image, title in zip(axes, pair, ("Before", "After"), strict=True):
+    left, right = panels(axes, 2)
+    for ax, image, title in zip((left, right), pair, ("Before", "After"), strict=True):
         shown = ax.imshow(image, **style)
         ax.set_title(title, loc="left", fontsize="medium")
     right.figure.colorbar(shown, ax=[left, right], shrink=0.8)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
@@ -11,7 +10,7 @@ from .._api.select import BandwidthSelection, SpanSelection
 from .._data.labels import labels_of
 from .._inference.select import best as best_of
 from .._inference.select import pooled_scores
-from ._features import find, numbers, require
+from ._features import find, numbers, one_panel, require
 
 NAMES = {"aicc": "AICc", "gcv": "GCV", "loo": "leave-one-out error"}
 MOST_LINES = 40
@@ -50,7 +49,7 @@ def scores(
     values = np.moveaxis(numbers(labels.y, "scores"), labels.axis, 0).reshape(len(tried), -1)
     if tried.dtype.kind == "m":
         tried, name = tried / np.timedelta64(1, "D"), f"{name}, days"
-    ax = ax or plt.subplots(figsize=(6.5, 4), layout="constrained")[1]
+    ax = one_panel(ax)
     if feature is None and values.shape[1] != 1:
         with np.errstate(all="ignore"):
             values = values if criterion == "aicc" else np.log(values)
