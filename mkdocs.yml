@@ -58,12 +58,14 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            docstring_options: { warn_missing_types: false }
-            filters: public
+            docstring_options: { warnings: false }
+            extensions: [docs/hooks.py:Docstrings]
+            filters: ["!^_"]
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_source: false

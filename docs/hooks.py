@@ -1,10 +1,12 @@
-"""MkDocs hooks, so that links can be written as they work in the repository."""
+"""Hooks of the docs site, so that links and docstrings can be written as they read best in the repository."""
 
 import logging
 import os
 import re
+from itertools import groupby
 from pathlib import Path
 
+import griffe
 from mkdocs.structure.files import File
 
 DOCS = Path(__file__).resolve().parent
@@ -39,3 +41,31 @@ def on_page_markdown(markdown, page, **_):
         return f"[{match['text']}]({Path(os.path.relpath(target, folder)).as_posix()}{match['anchor'] or ''})"
 
     return CODE_OR_LINK.sub(on_site, markdown)
+
+
+class Docstrings(griffe.Extension):
+    def on_attribute_instance(self, *, attr, **_):
+        """The comment beside a field of a tuple or an enum is its entry in the reference."""
+        if attr.parent.is_class and not attr.docstring and (comment := attr.lines[0].partition("  # ")[2]):
+            attr.docstring = griffe.Docstring(comment, parent=attr)
+
+    def on_function(self, *, func, **_):
+        self.join_parameters(func.docstring)
+
+    def on_class(self, *, cls, **_):
+        self.join_parameters(cls.docstring)
+
+    @staticmethod
+    def join_parameters(docstring):
+        """Parameters that share an entry stay together, or all would get the first one's type and default."""
+        for section in docstring.parsed if docstring else ():
+            if section.kind is griffe.DocstringSectionKind.parameters:
+                entries = [list(same) for _, same in groupby(section.value, lambda entry: entry.description)]
+                section.value = [
+                    griffe.DocstringParameter(
+                        ", ".join(entry.name for entry in same), description=same[0].description
+                    )
+                    if len(same) > 1
+                    else same[0]
+                    for same in entries
+                ]

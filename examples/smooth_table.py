@@ -71,9 +71,10 @@ def read(path, order, **layout):
     table = table.dropna(how="all")
     names = [name for name in table if plain(name) == plain(order)]
     if len(names) != 1:
+        header = [name[:30] for name in table.columns[:4]]
         raise ValueError(
-            f"the first line must name one column {order!r}, but starts with {list(table.columns[:4])}. "
-            "Name the column with --order, or the separator with --sep"
+            f"the first line must name one column {order!r}, but was read as {header} and so on. "
+            r"Name the column with --order, or the separator, as in --sep '\t'"
         )
     if table.empty:
         raise ValueError(f"{path} has no rows")

@@ -64,6 +64,14 @@ def test_tables_as_people_save_them(example, capsys, text, options, encoding):
     assert "skipped 'sample' (text, such as 'S0'), 'Batch'\n" in capsys.readouterr().out
 
 
+def test_tabs_with_a_comma_in_a_name(example, capsys):
+    text = table(separator="\t").replace("citric acid", "1,5-anhydrohexitol")
+    with pytest.raises(SystemExit):
+        example(text)
+    assert r"--sep '\t'" in capsys.readouterr().err
+    assert list(example(text, "--sep", r"\t")[1].columns) == ["1,5-anhydrohexitol", "β"]
+
+
 def test_row_names_dates_spaces_and_one_comma_too_many(example, tmp_path, capsys):
     rows = "".join(f"{k}, 2024-01-{k + 1:02}, QC, {k * k}, {'' if k == 3 else k},\n" for k in range(20))
     example(",order,label,$\\bad$,b\n" + rows, picture=True)
