@@ -50,6 +50,12 @@ class Docstrings(griffe.Extension):
             attr.docstring = griffe.Docstring(comment, parent=attr)
 
     def on_function(self, *, func, **_):
+        """A default that is one of our constants is shown by its value."""
+        for parameter in func.parameters:
+            if isinstance(parameter.default, griffe.ExprName) and parameter.default.name.startswith(
+                "DEFAULT_"
+            ):
+                parameter.default = func.modules_collection[parameter.default.canonical_path].value
         self.join_parameters(func.docstring)
 
     def on_class(self, *, cls, **_):
