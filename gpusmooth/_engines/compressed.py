@@ -41,7 +41,7 @@ from .protocol import (
     gpu_own_windows_seconds,
     own_windows_seconds,
 )
-from .proxies import Batch, Compression, Points, proxy_count
+from .proxies import Batch, Compression, Points, proxy_count, tile_targets
 from .tiles import OwnTiles, SharedTiles, products_in_a_pass
 
 # Sums over proxies cancel. A pivot below this share of what its terms add up to cannot promise 1e-9.
@@ -94,10 +94,9 @@ class CompressedMatrix(SmootherMatrix):
             method, context = self.geometry.method, self.context
             proxies = proxy_count(method.kernel, method.degree, power)
             assert proxies is not None
-            targets = tile_targets(self.geometry.x[0].shape[1], self.geometry.at[0].shape[1])
             pair_bytes = 4 * 8 * (6 + 3 * method.terms)
             pairs = context.batch(pair_bytes, tuning.BATCH_PAIRS)
-            return Compression(self.geometry, context, proxies, targets, pairs)
+            return Compression(self.geometry, context, proxies, pairs)
 
         return self._keep("compression", power, 0, make)
 
@@ -415,17 +414,11 @@ def _solve(
     return (*fits, doubtful & sound)
 
 
-def tile_targets(rows: int, targets: float) -> int:
-    """Fewer where targets are sparse, since a tile's rims are as long as its targets are apart."""
-    fitting = tuning.COMPRESSED_TILE_TARGETS * math.sqrt(min(targets / rows, 1.0))
-    return max(1, 2 ** round(math.log2(fitting)))
-
-
 def pairs_in_a_pass(work: Workload) -> float:
     """For one geometry, on average."""
-    method, targets = work.method, work.local_fits / work.passes
-    proxies = proxy_count(method.kernel, method.degree) or 0
-    near = 3 * (tile_targets(work.rows, targets) * work.rows / targets + tuning.LEAF_ROWS)
+    method, targets = work.method, max(work.local_fits / work.passes, 1)
+    proxies = proxy_count(method.kernel, method.degree) or 1
+    near = 3 * (tile_targets(proxies, work.rows, targets) * work.rows / targets + tuning.LEAF_ROWS)
     return targets * (near + proxies * (6 if method.kernel.compact else 7)) + proxies * work.rows
 
 
@@ -459,12 +452,15 @@ class CompressedShared(CompressedMatrix):
 
     @staticmethod
     def blocking(work: Workload, context: Context) -> Blocking:
-        """Blocks get the memory that the entries leave."""
-        vectors = (4 if work.plain_fit else 7) if work.one_matrix else 13
+        """Blocks get the memory that the entries leave. If those cannot be kept, there should be few."""
+        vectors = (4 if work.plain_fit else 7) if work.one_matrix else 11
         feature_bytes = 8 * vectors * work.longest
-        room = context._replace(memory=int(context.memory * (1 - CompressedMatrix.kept_share)))
+        entry_bytes = 8 * pairs_in_a_pass(work) * work.candidates * (1 if work.plain_fit else 3)
+        most_kept = context.memory * CompressedMatrix.kept_share
+        room = context._replace(memory=int(0.85 * context.memory - min(entry_bytes, most_kept)))
         size = room.batch(feature_bytes, tuning.COMPRESSED_BLOCK_COLUMNS)
-        if size >= tuning.COMPRESSED_BLOCK_COLUMNS / 2 and work.features >= 2 * size:
+        size = min(size, -(-work.features // context.threads))
+        if size >= tuning.COMPRESSED_THREAD_COLUMNS and entry_bytes <= most_kept:
             return Blocking(size, parallel=True)
         return Blocking(room._replace(threads=1).batch(feature_bytes, math.inf), parallel=False)
 

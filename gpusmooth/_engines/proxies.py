@@ -41,6 +41,7 @@ from .cells import Cells, Reach, batches_of_like_width, near_and_far
 # formula gives −13. In a wider cell more would cancel.
 CELL_BANDWIDTHS = 0.56
 CELL_SIGMAS = 3.0
+NEEDED_SIGMAS = 8.2  # beyond which weights are below 3e-15
 # How far interpolation may miss, as a share of the largest value in a window.
 MOST_MISS = 1e-13
 MOST_PROXIES = 48
@@ -104,6 +105,11 @@ def leaf_rows(proxies: int) -> int:
     return tuning.LEAF_ROWS * -(-proxies // tuning.LEAF_ROWS)
 
 
+def tile_targets(proxies: int, rows: int, targets: float) -> int:
+    """Fewer where targets are sparse, since a tile's rims are as long as its targets are apart."""
+    return max(1, leaf_rows(proxies) >> round(math.log2(max(rows / targets, 1.0)) / 2))
+
+
 class Batch(NamedTuple):
     """b tiles of t targets, each padded to the same number of near rows and of far sums."""
 
@@ -133,7 +139,7 @@ Keep = Callable[[str, int, float, Callable[[], Array]], Array]
 class Compression:
     """The tiles of g geometries in one predictor, whose rows and targets are counted through."""
 
-    def __init__(self, geometry: Geometry, context: Context, proxies: int, tile_targets: int, pairs: int):
+    def __init__(self, geometry: Geometry, context: Context, proxies: int, pairs: int) -> None:
         """A batch holds at most that many `pairs`, or else one tile."""
         xp, (x,), (at,) = context.xp, geometry.x, geometry.at
         self._context = context
@@ -143,11 +149,12 @@ class Compression:
         self._points = context.put(chebyshev_points(proxies))
         self._factors = context.put(barycentric_factors(proxies))
 
-        in_tiles = partial(_in_runs, length=tile_targets)
+        targets = tile_targets(proxies, x.shape[1], at.shape[1])
+        in_tiles = partial(_in_runs, length=targets)
         self._at = in_tiles(at)
         self._windows = Windows(*map(in_tiles, SortedSearch(geometry).every_window))
         self.shape = self._at.shape
-        reach, widest = self._reach(x)
+        reach, widest = self._reach(geometry)
 
         # A last leaf without weight pads the lists.
         def in_leaves(array: Array, fill: float | None = None) -> Array:
@@ -178,16 +185,20 @@ class Compression:
         widths = leaf * near.lengths + proxies * far.lengths
         start = tuning.BATCH_START_PAIRS if context.on_host else tuning.GPU_BATCH_START_PAIRS
         self.batches: list[Batch] = []
-        for tiles in batches_of_like_width(widths, pairs / tile_targets, start / tile_targets):
+        for tiles in batches_of_like_width(widths, pairs / targets, start / targets):
             lists = [tiles, *near.padded(tiles, [len(low)]), *far.padded(tiles, [self._sums, 0, 0])]
-            size = tile_targets * (leaf * lists[1].size + proxies * lists[2].size)
+            size = targets * (leaf * lists[1].size + proxies * lists[2].size)
             self.batches.append(Batch(len(self.batches), tiles, size, *map(context.put, lists)))
 
-    def _reach(self, x: Array) -> tuple[Reach, HostArray]:
+    def _reach(self, geometry: Geometry) -> tuple[Reach, HostArray]:
         """And the widest cell for each tile."""
-        xp, at, windows, (groups, rows) = self._context.xp, self._at, self._windows, x.shape
+        xp, at, windows, method = self._context.xp, self._at, self._windows, geometry.method
+        (x,), (groups, rows) = geometry.x, geometry.x[0].shape
         outer = windows.reach * (1 + MARGIN)
         inner = windows.reach * (1 - MARGIN)
+        if not method.kernel.compact and method.degree == 0 and method.linear and geometry.weights is None:
+            # Rows at a Gaussian's rim add nothing to such a mean, so a tile may leave them out.
+            outer = xp.minimum(outer, xp.hypot(windows.nearest, NEEDED_SIGMAS / windows.scale))
 
         def rows_below(values: list[Array], *, or_at: bool) -> Array:
             wanted = xp.reshape(xp.stack(values, axis=1), (groups, -1))
