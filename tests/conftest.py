@@ -151,7 +151,7 @@ def interpreted(monkeypatch):
     from gpusmooth._engines.loops import simd, with_numba
 
     provided = {"UNSIGNED": int, "NEW_LANES": lambda: np.ones(simd.LANES_LENGTH)}
-    loops = partial(specialise, modules=with_numba.MODULES, jit=lambda f: f, library=np, **provided)
+    loops = partial(specialise, modules=with_numba.MODULES, jit=lambda f, _: f, library=np, **provided)
     monkeypatch.setattr(numba_engines, "loops", cache(loops))
 
 

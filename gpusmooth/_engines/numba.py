@@ -83,13 +83,9 @@ class NumbaLoops(ScalarLoops):
         prior = np.ones((1, y.shape[1] if weighted else 0)) if geometry.weights is None else geometry.weights
         weights = prior if robust is None else prior * robust
         wide = bool(geometry.neighbors.max() >= tuning.PREFIX_SUMS_ROWS)
-        variant = variant._replace(
-            weighted=weighted,
-            prefix_sums=wide
-            and has_running_sums(method.kernel)
-            and not (method.interpolate or variant.squared),
-        )
-        rows = [_input(array) for array in (geometry.x[0], y, weights, prior)]
+        variant = variant._replace(weighted=weighted)
+        running = wide and has_running_sums(method.kernel) and not (method.interpolate or variant.squared)
+        rows = [_input(array) for array in (geometry.x[0], y, weights)]
         at, sizes = _input(geometry.at[0]), self._window_sizes()
         groups, targets = geometry.at[0].shape
         outputs: tuple[HostArray, HostArray] = (
@@ -104,16 +100,19 @@ class NumbaLoops(ScalarLoops):
         )
 
         def fit_part(part: slice) -> HostArray:
-            group = min(part.stop - part.start, context.batch(4 * 8 * SCRATCH_WIDTH, math.inf))
-            scratch = np.empty((group if variant.prefix_sums else 0, SCRATCH_WIDTH))
-            finished = np.empty(groups, bool)
-            loops(variant)["fit_features"](
-                *rows, *sizes, at, *outputs, part.start, part.stop, scratch, widest, finished
-            )
+            compiled, job = loops(variant), (*rows, *sizes, at, *outputs, part.start, part.stop)
+            if running:
+                group = min(part.stop - part.start, context.batch(4 * 8 * SCRATCH_WIDTH, math.inf))
+                compiled["fit_running"](*job, np.empty((group, SCRATCH_WIDTH)))
+            else:
+                compiled["fit_direct"](*job, widest)
+            finished = np.ones(groups, bool)
+            if np.isnan(outputs[0][:, part].min()):
+                compiled["fit_singly"](*job, widest, _input(prior), finished)
             return finished
 
         parts = slices(
-            targets, min(step, MOST_PREFIX_TARGETS if variant.prefix_sums else MOST_DIRECT_TARGETS)
+            targets, min(step, MOST_PREFIX_TARGETS if running else MOST_DIRECT_TARGETS)
         )
         finished = np.all(context.map(fit_part, parts), axis=0)
         if not finished.all():

@@ -1,4 +1,8 @@
-"""The CPU's way through the windows: feature by feature, each target starting from the one before."""
+"""The CPU's way through the windows: feature by feature, each target starting from the one before.
+
+Each entry point fits (g, n) features at the targets from `first` to `last`. They are compiled apart, so that a
+job waits only for those that it needs.
+"""
 
 import math
 
@@ -18,41 +22,49 @@ from .simd import (
     solve_lane,
 )
 from .stable_fit import fit_target
-from .window import SQUARED, UNSIGNED, WINDOW, Vector, band, locate
+from .window import SQUARED, UNSIGNED, WIDE_VECTORS, WINDOW, Vector, band, locate
 
-PREFIX_SUMS: bool = False
+
+def row_of(array: Vector, feature: int) -> int:
+    """An array of one row serves all features."""
+    return min(feature, len(array) - 1)
 
 
 def fit_direct(
-    x: Vector, y: Vector, w: Vector, lanes: Vector, widest: int, count: int, q: int, factor: float,
-    at: Vector, values: Vector, extras: Vector, first: int, last: int,
+    rows: Vector, ys: Vector, ws: Vector, counts: Vector, qs: Vector, factors: Vector, targets: Vector,
+    every_value: Vector, every_extra: Vector, first: int, last: int, widest: int,
 ) -> None:  # fmt: skip
     """Fit sorted targets by direct sums, and mark with NaN those that are better fitted one by one."""
-    cursor = (0, 0, 0, 0)
-    for offset in range(first, last, LANES):
-        some = at[offset : min(offset + LANES, last)]
-        cursor, reach, length, distinct = place_targets(x, lanes, count, q, factor, some, cursor)
-        low, high = cursor[2:]
-        window = min(min(1.0, 2.0 * reach / length) * (high - low), widest)
-        if LANES * (high - low) <= distinct * (window + SINGLE_FIT_ROWS):
-            centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])
-            unit = 1.0 / reach
-            add_rows(x, y, w, lanes, low, high, centre, unit)
-            if SQUARED:
-                add_squares(x, y, w, lanes, low, high, centre, unit)
+    WIDE_VECTORS()
+    lanes = NEW_LANES()
+    for f in range(ys.shape[0]):
+        x, y, w, at = rows[row_of(rows, f)], ys[f], ws[row_of(ws, f)], targets[row_of(targets, f)]
+        values, extras = every_value[f], every_extra[f]
+        cursor = (0, 0, 0, 0)
+        for offset in range(first, last, LANES):
+            some = at[offset : min(offset + LANES, last)]
+            cursor, reach, length, distinct = place_targets(x, lanes, counts[f], qs[f], factors[f], some, cursor)
+            low, high = cursor[2:]
+            window = min(min(1.0, 2.0 * reach / length) * (high - low), widest)
+            if LANES * (high - low) <= distinct * (window + SINGLE_FIT_ROWS):
+                centre = 0.5 * (x[UNSIGNED(low)] + x[UNSIGNED(high - 1)])
+                unit = 1.0 / reach
+                add_rows(x, y, w, lanes, low, high, centre, unit)
+                if SQUARED:
+                    add_squares(x, y, w, lanes, low, high, centre, unit)
+                else:
+                    for j in range(LANES):
+                        value, extra = solve_lane(
+                            lanes, j, lanes[R0 + j], lanes[R1 + j], lanes[R2 + j], centre, unit
+                        )
+                        lanes[VALUE + j], lanes[EXTRA + j] = value, extra
             else:
                 for j in range(LANES):
-                    value, extra = solve_lane(
-                        lanes, j, lanes[R0 + j], lanes[R1 + j], lanes[R2 + j], centre, unit
-                    )
-                    lanes[VALUE + j], lanes[EXTRA + j] = value, extra
-        else:
-            for j in range(LANES):
-                lanes[VALUE + j] = math.nan
-        for j in range(len(some)):
-            values[UNSIGNED(offset + j)] = lanes[VALUE + j]
-        for j in range(len(some) if extras.size else 0):
-            extras[UNSIGNED(offset + j)] = lanes[EXTRA + j]
+                    lanes[VALUE + j] = math.nan
+            for j in range(len(some)):
+                values[UNSIGNED(offset + j)] = lanes[VALUE + j]
+            for j in range(len(some) if extras.size else 0):
+                extras[UNSIGNED(offset + j)] = lanes[EXTRA + j]
 
 
 def fit_marked(
@@ -90,21 +102,29 @@ def fit_marked(
     return True
 
 
-def fit_features(
-    x: Vector, y: Vector, w: Vector, prior: Vector, count: Vector, q: Vector, factor: Vector, at: Vector,
-    values: Vector, extras: Vector, first: int, last: int, scratch: Vector, widest: int, finished: Vector,
+def fit_running(
+    x: Vector, y: Vector, w: Vector, count: Vector, q: Vector, factor: Vector, at: Vector, values: Vector,
+    extras: Vector, first: int, last: int, scratch: Vector,
 ) -> None:  # fmt: skip
-    """Fit the (g, n) features at targets `first` to `last`. Arrays of one row serve all features."""
-    lanes = NEW_LANES()
+    """As `fit_direct`, by running sums."""
+    sums = NEW_LANES()
     for f in range(y.shape[0]):
-        xs = x[min(f, x.shape[0] - 1)]
-        ws = w[min(f, w.shape[0] - 1)]
-        job = (count[f], q[f], factor[f], at[min(f, at.shape[0] - 1)], values[f], extras[f], first, last)
-        if PREFIX_SUMS:
-            fit_by_prefix_sums(xs, y[f], ws, scratch, lanes, *job)  # the lanes' room holds the running sums
-        else:
-            fit_direct(xs, y[f], ws, lanes, widest, *job)
-        finished[f] = fit_marked(xs, y[f], ws, prior[min(f, prior.shape[0] - 1)], widest, *job)
+        fit_by_prefix_sums(
+            x[row_of(x, f)], y[f], w[row_of(w, f)], scratch, sums, count[f], q[f], factor[f],
+            at[row_of(at, f)], values[f], extras[f], first, last,
+        )  # fmt: skip
 
 
-ENTRY_POINTS = (fit_features,)
+def fit_singly(
+    x: Vector, y: Vector, w: Vector, count: Vector, q: Vector, factor: Vector, at: Vector, values: Vector,
+    extras: Vector, first: int, last: int, widest: int, prior: Vector, finished: Vector,
+) -> None:  # fmt: skip
+    """`fit_marked` for each feature, and whether that `finished`."""
+    for f in range(y.shape[0]):
+        finished[f] = fit_marked(
+            x[row_of(x, f)], y[f], w[row_of(w, f)], prior[row_of(prior, f)], widest, count[f], q[f],
+            factor[f], at[row_of(at, f)], values[f], extras[f], first, last,
+        )  # fmt: skip
+
+
+ENTRY_POINTS = (fit_direct, fit_running, fit_singly)

@@ -8,6 +8,7 @@ from .window import (
     FREEDOM,
     UNSIGNED,
     WEIGHTED,
+    WIDE_VECTORS,
     WINDOW,
     Vector,
     band,
@@ -35,6 +36,7 @@ def place_targets(
     Return the same for the next call, which ends with the band of rows; then the largest reach,
     the length in x of all windows together, and the number of distinct targets.
     """
+    WIDE_VECTORS()
     start, middle, low, high = cursor
     distinct = 0
     previous = math.nan
@@ -65,6 +67,7 @@ def add_rows(
     x: Vector, y: Vector, w: Vector, lanes: Vector, low: int, high: int, centre: float, unit: float
 ) -> None:
     """Sum the moments of every lane over one band of rows, in t = (x − centre)·unit."""
+    WIDE_VECTORS()
     for j in range(M0, LANES_LENGTH if DEGREE == 2 else M3):
         lanes[j] = 0.0
     for row in range(UNSIGNED(low), UNSIGNED(high)):

@@ -1,5 +1,6 @@
 """Binding the scalar loops to one method, for any compiler of Python functions."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
@@ -17,7 +18,6 @@ class Variant(NamedTuple):
     degree: int
     adaptive: bool
     weighted: bool = False  # whether the rows have prior or robust weights
-    prefix_sums: bool = False
     squared: bool = False  # whether the values are (L∘L)·y instead of L·y, and the extra is no slope
     damped: bool = False  # whether unsupported targets are
     extra: Literal["slope", "leverage", "dropped", "freedom"] = "slope"  # the last as in `fit_variance`
@@ -29,40 +29,52 @@ class Variant(NamedTuple):
 
 
 def specialise(
-    variant: Variant, modules: Sequence[ModuleType], jit: Callable[[Any], Any], library: Any, **provided: Any
+    variant: Variant, modules: Sequence[ModuleType], jit: Callable[[Any, str], Any], library: Any, **provided: Any
 ) -> dict[str, Any]:
     """Return every loop by name, copied with its module's placeholders bound, and passed through `jit`.
 
     Each of `modules` imports only from those before it. `library` has the mathematical functions that this
-    compiler takes, and `provided` binds the other names that it spells in its own way.
+    compiler takes, and `provided` binds the other names that it spells in its own way. `jit` also gets
+    a label that is the same wherever a function uses the same values, so that variants can share it.
     """
     kernel = variant.kernel
-    bound = {
+    fixed = {
         "DEGREE": variant.degree,
         "ADAPTIVE": variant.adaptive,
         "GAUSSIAN": not kernel.compact,
         "WEIGHTED": variant.weighted,
-        "PREFIX_SUMS": variant.prefix_sums,
         "DAMPED": variant.damped,
         "SQUARED": variant.squared,
         "LEVERAGE": variant.extra == "leverage",
         "DROPPED": variant.extra == "dropped",
         "FREEDOM": variant.extra == "freedom",
-        # The Gaussian calls no profile, but the compilers want one.
-        "PROFILE": jit((kernel if kernel.compact else KERNELS["uniform"]).profile(library)),
-        "WINDOW": jit(window_rule(kernel, variant.adaptive, jit(window.choose), library.hypot)),
-        "TAYLOR": taylor_table(kernel),
         "POWERS": len(kernel.polynomial),
-        **provided,
     }
-    compiled: dict[str, Any] = dict(bound)
+    made: dict[str, Any] = {}
+    # What each name stands for, in words that are the same in every process.
+    meanings = {name: repr(value) for name, value in fixed.items()}
+    meanings["PROFILE"] = meanings["TAYLOR"] = repr(kernel)
+    meanings["WINDOW"] = repr((kernel.compact, kernel.vanishes, variant.adaptive))
+    # The Gaussian calls no profile, but the compilers want one.
+    profile = (kernel if kernel.compact else KERNELS["uniform"]).profile(library)
+    rule = window_rule(kernel, variant.adaptive, jit(window.choose, "choose"), library.hypot)
+    bound = {
+        **fixed,
+        **provided,
+        "PROFILE": jit(profile, meanings["PROFILE"]),
+        "WINDOW": jit(rule, meanings["WINDOW"]),
+        "TAYLOR": taylor_table(kernel),
+    }
     for module in modules:
         names = {**vars(module), **bound}
         for name, function in vars(module).items():
-            if isinstance(function, FunctionType):
-                if function.__module__ == module.__name__:
-                    copy = FunctionType(function.__code__, names, name)
-                    copy.__annotations__ = function.__annotations__
-                    compiled[name] = jit(copy)
-                names[name] = compiled.get(name) or jit(function)
-    return compiled
+            if not isinstance(function, FunctionType):
+                continue
+            if function.__module__ == module.__name__:
+                copy = FunctionType(function.__code__, names, name)
+                copy.__annotations__ = function.__annotations__
+                used = [(word, meanings[word]) for word in function.__code__.co_names if word in meanings]
+                meanings[name] = hashlib.sha256(repr((name, used)).encode()).hexdigest()[:16]
+                made[name] = jit(copy, meanings[name])
+            names[name] = made.get(name) or jit(function, name)
+    return made

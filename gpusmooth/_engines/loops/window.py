@@ -27,6 +27,7 @@ DROPPED: bool = False
 FREEDOM: bool = False
 PROFILE: Any = None  # the kernel's formula
 WINDOW: Any = None  # `_local.kernels.window_rule`
+WIDE_VECTORS: Callable[[], Any] = tuple  # a hint to the compiler, for the function that calls it
 UNSIGNED: Callable[[Any], int] = int  # for an index, as a loop that allows negative ones is not vectorised
 
 

@@ -75,22 +75,45 @@ def _stack_lanes(typing_context: Any) -> Any:
     return numba.types.CPointer(numba.float64)(), generate
 
 
+def _prefer_wide_vectors(typing_context: Any) -> Any:
+    """On Intel's processors LLVM leaves half of each 512-bit register unused, unless a function asks."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # llvmlite's own `add` takes only the attributes that have no value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+        return context.get_dummy_value()
+
+    return numba.types.none(), generate
+
+
+_PROVIDED = {
+    "UNSIGNED": np.uint64,
+    "NEW_LANES": intrinsic(_stack_lanes),
+    "WIDE_VECTORS": intrinsic(_prefer_wide_vectors),
+}
+_dispatchers: dict[tuple[str, str], Any] = {}
+
+
+def _jit(function: Any, label: str) -> Any:
+    """One dispatcher for each label, so that a new kernel or degree compiles only what depends on it."""
+    name = function.__name__
+    if (name, label) not in _dispatchers:
+        flags = {"contract", "reassoc", "nsz"} if name in REORDERED else {"contract"}
+        options: dict[str, Any] = {"fastmath": flags, "error_model": "numpy", "nogil": True, "_nrt": False}
+        if name in ENTRY_POINTS:
+            # numba's disk cache goes by name, and sees neither the bound values nor edits to helpers.
+            function.__qualname__ = f"{name}_{label}_{_source_hash()}"
+            dispatcher = numba.njit(function, **options)
+            enable_caching(dispatcher)
+        else:
+            dispatcher = numba.njit(
+                function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **options
+            )
+        _dispatchers[name, label] = dispatcher
+    return _dispatchers[name, label]
+
+
 @cache
 def compiled(variant: Variant) -> dict[str, Any]:
     """The entry points by name. Each is compiled, or loaded from disk, when first called."""
-
-    def jit(function: Any) -> Any:
-        flags = {"contract", "reassoc", "nsz"} if function.__name__ in REORDERED else {"contract"}
-        options: dict[str, Any] = {"fastmath": flags, "error_model": "numpy", "nogil": True, "_nrt": False}
-        if function.__name__ not in ENTRY_POINTS:
-            return numba.njit(
-                function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **options
-            )
-        # numba's disk cache goes by name, and sees neither the bound values nor edits to helpers.
-        label = "_".join(map(str, (variant.kernel.truncate, *variant[1:])))
-        function.__qualname__ = f"{function.__name__}_{variant.kernel.name}_{label}_{_source_hash()}"
-        dispatcher = numba.njit(function, **options)
-        enable_caching(dispatcher)
-        return dispatcher
-
-    return specialise(variant, MODULES, jit, np, UNSIGNED=np.uint64, NEW_LANES=intrinsic(_stack_lanes))
+    return specialise(variant, MODULES, _jit, np, **_PROVIDED)
