@@ -1,5 +1,6 @@
 """Array operations that the standard lacks, or that NumPy does much faster in its own way."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
@@ -8,6 +9,7 @@ import array_api_extra as xpx
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from .._config import settings
 from . import blas
 from .typing import NUMPY as NUMPY
 from .typing import Array as Array
@@ -43,6 +45,11 @@ def is_host(array: Array) -> bool:
 
 def is_cupy(array: Array) -> bool:
     return not isinstance(array, np.ndarray) and bool(compat.is_cupy_array(array))
+
+
+def compiles(array: Array) -> bool:
+    """Whether our own kernels may work on `array`."""
+    return is_cupy(array) and settings.get().compiled is not False
 
 
 def to_host(array: Any) -> HostArray:
@@ -115,6 +122,11 @@ def gather(array: Array, index: Index) -> Array:
     if xp is np or is_cupy(array):
         array = unrepeated(array)
     groups, rows, *rest = array.shape
+    if groups > 1 and compiles(array):
+        from .cuda_rows import take_from_rows
+
+        taken = take_from_rows(xp.reshape(array, (groups, rows, math.prod(rest))), index)
+        return xp.reshape(taken, (*taken.shape[:2], *rest))
     if groups > 1:
         index = index + rows * positions(groups, index)[:, None]
     # One flat take is several times faster than take_along_axis.
@@ -218,6 +230,10 @@ def searchsorted(ordered: Array, values: Array, side: Literal["left", "right"] =
         ordered, values = contiguous(ordered), contiguous(values)
         if ordered.shape[0] == 1:
             return xp.searchsorted(ordered[0, :], values[0, :], side=side)[None, :]
+        if compiles(ordered):
+            from .cuda_rows import search_rows
+
+            return search_rows(ordered, values, right=side == "right")
     return cast(Array, xpx.searchsorted(cast(Any, ordered), cast(Any, values), side=side, xp=xp))
 
 

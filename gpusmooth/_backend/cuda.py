@@ -11,8 +11,7 @@ from typing import Annotated, Any, TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from .._config import settings
-from .arrays import Array, Strided, contiguous, is_cupy, namespace, to_device_of, to_host, unrepeated
+from .arrays import Array, Strided, compiles, contiguous, is_cupy, namespace, to_device_of, to_host, unrepeated
 
 Computed = TypeVar("Computed")
 
@@ -127,11 +126,6 @@ class _Loan:
     def __del__(self) -> None:
         with self._view.device:
             self._stream.synchronize()
-
-
-def compiles(array: Array) -> bool:
-    """Whether our own kernels may work on `array`."""
-    return is_cupy(array) and settings.get().compiled is not False
 
 
 def elementwise(

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, gather, namespace, partition, to_device_of
-from .cuda import compiles
+from .arrays import Array, compiles, gather, namespace, partition, to_device_of
 
 
 def median(sizes: Array, counts: Any = None) -> Array:

@@ -13,6 +13,8 @@ import numpy as np
 
 from .._backend.arrays import (
     Array,
+    Namespace,
+    is_host,
     argsort,
     differences,
     gather,
@@ -22,12 +24,13 @@ from .._backend.arrays import (
     to_device_of,
     unsort,
 )
+from .._backend.cuda import elementwise
 from .._backend.median import median
 from .._data.arrays import as_floats
 from .._local.kernels import KERNELS, ROUNDING, Windows, kernel_weights, windows_of
 from .._local.method import Method, neighbors_in_span
 from .._local.pipeline import robustness_weights
-from .._local.robust import ARITHMETIC_SHARE, near_range
+from .._local.robust import ARITHMETIC_SHARE, near_range, residual_size
 
 LINE = Method(KERNELS["tricube"], degree=1, predictors=1)
 # Knots at span 1, and at most. A table with no more rows than that has a knot at every row.
@@ -82,7 +85,7 @@ class Lowess:
             return values
 
         def residual_sizes(robust: Array | None) -> Array:
-            return xp.abs(y - cells.between(refit(robust)))
+            return residual_size(cells.between(refit(robust)), y)
 
         def median_and_mean(size: Array) -> tuple[Array, Array]:
             return self._median(size, prior, total, present), xp.vecdot(size, prior)[:, None] / total
@@ -157,12 +160,13 @@ class _Cells:
         self._edges = xp.concat([searchsorted(x, cuts), to_device_of(np.full((groups, 1), rows), x)], axis=1)
         self._filled = as_floats(self._edges[:, 1:] > self._edges[:, :-1])
         self._cell = searchsorted(cuts, x, "right") - 1
+        self._widths = knots[:, 1:] - knots[:, :-1]
         self._offset = x - gather(knots, self._cell)
 
     def sums(self, values: Array) -> Array:
         if not isinstance(values, np.ndarray):
             running = _along(_running(values), self._edges)
-            return running[:, 1:] - running[:, :-1]
+            return running[:, 1:, ...] - running[:, :-1, ...]
         # NumPy's running sums are slow and hold the GIL. This is neither, but needs empty cells cleared.
         starts = self._edges[:, :-1] + values.shape[1] * np.arange(len(values))[:, None]
         sums: Array = np.add.reduceat(values.ravel(), starts.ravel()).reshape(starts.shape)
@@ -188,24 +192,37 @@ class _Cells:
         xp = namespace(y)
         with_x = weights * self.x
         terms = (weights, with_x, with_x * self.x)
-        sums = [self.sums(term) for term in terms] + [self.sums(term * y) for term in terms[:2]]
-        moments = xp.stack(xp.broadcast_arrays(*sums), axis=1) @ kernel.weights
-        mass = moments[:, 0, :]
-        mean, square, level, cross = (moments[:, i, :] / mass for i in range(1, 5))
-        spread = square - mean * mean
-        sloped = spread > NEGLIGIBLE * square + kernel.least_variance
-        slope = xp.where(sloped, (cross - mean * level) / spread, 0.0)
-        return xp.where(mass > NEGLIGIBLE * total, level + slope * (self.knots - mean), otherwise)
+        if is_host(y):
+            sums = [self.sums(term) for term in terms] + [self.sums(term * y) for term in terms[:2]]
+            moments = xp.stack(xp.broadcast_arrays(*sums), axis=1) @ kernel.weights
+        else:  # one running sum for all five takes a fifth of the launches
+            stacked = xp.stack(xp.broadcast_arrays(*terms, weights * y, with_x * y), axis=2)
+            moments = self.sums(stacked).mT @ kernel.weights
+        inputs = (self.knots, kernel.least_variance, total, otherwise, *xp.unstack(moments, axis=1))
+        return elementwise(_line_at_knots, y)(*inputs)
 
     def between(self, values: Array) -> Array:
         """Join values at the knots by straight lines, and read those at the rows."""
         xp = namespace(values)
-        width = self.knots[:, 1:] - self.knots[:, :-1]
-        slopes = xp.where(width > 0, (values[:, 1:] - values[:, :-1]) / width, 0.0)
+        slopes = elementwise(_slopes, values)(self._widths, values[:, :-1], values[:, 1:])
         line = _along(xp.concat([slopes, slopes[:, -1:]], axis=1), self._cell)
         line *= self._offset
         line += _along(values, self._cell)
         return line
+
+
+def _line_at_knots(
+    xp: Namespace, knots: Array, least_variance: Array, total: Array, otherwise: Array, mass: Array, *sums: Array
+) -> Array:
+    mean, square, level, cross = (each / mass for each in sums)
+    spread = square - mean * mean
+    sloped = spread > NEGLIGIBLE * square + least_variance
+    slope = xp.where(sloped, (cross - mean * level) / spread, 0.0)
+    return xp.where(mass > NEGLIGIBLE * total, level + slope * (knots - mean), otherwise)
+
+
+def _slopes(xp: Namespace, widths: Array, left: Array, right: Array) -> Array:
+    return xp.where(widths > 0, (right - left) / widths, 0.0)
 
 
 def _along(array: Array, index: Array) -> Array:

@@ -1,0 +1,69 @@
+"""Searching and selecting in each row of a matrix in one launch, where array code takes several or dozens."""
+
+from typing import Any
+
+import numpy as np
+from cupyx import jit
+
+from .. import _tuning as tuning
+from .arrays import Array, contiguous, empty, namespace
+from .cuda import Integers, Output, cuda_jit, launch
+
+
+def search_rows(ordered: Array, values: Array, *, right: bool) -> Array:
+    """As `arrays.searchsorted`."""
+    xp = namespace(ordered)
+    found = xp.empty((ordered.shape[0], values.shape[1]), dtype=xp.int64)
+    _for_each(search_right if right else search_left, found, contiguous(ordered), contiguous(values))
+    return found
+
+
+def take_from_rows(array: Array, index: Array) -> Array:
+    """The (g, r, k) values at (g, r) positions along axis 1 of a (g, n, k) array."""
+    taken = empty((array.shape[0], index.shape[1], array.shape[2]), array)
+    _for_each(take, taken, contiguous(array), index)
+    return taken
+
+
+def _for_each(kernel: Any, output: Array, *inputs: Array) -> None:
+    if output.size:
+        threads = tuning.GPU_BLOCK_THREADS
+        launch(kernel, -(-output.size // threads), threads, *inputs, output)
+
+
+def _bisect(ordered: Any, values: Any, found: Any, right: bool) -> None:
+    thread = np.int64(jit.blockIdx.x) * jit.blockDim.x + jit.threadIdx.x
+    if thread < found.size:
+        row = thread // found.shape[1]
+        i = thread - row * found.shape[1]
+        value = values[min(row, len(values) - 1)][i]
+        low = 0
+        high = np.int64(ordered.shape[1])
+        while low < high:
+            middle = (low + high) >> 1
+            if ordered[row][middle] < value or (right and ordered[row][middle] == value):
+                low = middle + 1
+            else:
+                high = middle
+        found[row][i] = low
+
+
+def _search_left(ordered: Output, values: Output, found: Output) -> None:
+    bisect(ordered, values, found, False)
+
+
+def _search_right(ordered: Output, values: Output, found: Output) -> None:
+    bisect(ordered, values, found, True)
+
+
+def _take(array: Output, index: Integers, taken: Output) -> None:
+    thread = np.int64(jit.blockIdx.x) * jit.blockDim.x + jit.threadIdx.x
+    if thread < taken.size:
+        place = thread // taken.shape[2]
+        column = thread - place * taken.shape[2]
+        row = place // taken.shape[1]
+        i = place - row * taken.shape[1]
+        taken[row][i][column] = array[row][index[min(row, len(index) - 1)][i]][column]
+
+
+bisect, search_left, search_right, take = map(cuda_jit, (_bisect, _search_left, _search_right, _take))
