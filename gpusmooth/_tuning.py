@@ -44,10 +44,15 @@ SCAN_CELL_NS = 0.5  # looking for gaps
 
 # Estimates for numba
 
-NUMBA_LEAST_SECONDS = 0.02  # jobs that array code finishes sooner never wait for numba
+NUMBA_LEAST_SECONDS = 0.02  # jobs that array code finishes sooner do not wait for numba,
+NUMBA_REPAID_SECONDS = 0.25  # unless they are single series, and have lost this much in all without it
+LOOP_SETUP_NS = 2e5
 LOOP_TARGET_NS = 10.0
 LOOP_PAIR_NS = 0.2  # with a polynomial kernel
 LOOP_SLOW_PAIR_NS = 0.8  # with any other
+COLUMN_TARGET_NS = 28.0  # for a column among others in the vector lanes
+COLUMN_RIM_NS = 1.2  # and more for the root of the gaps in its window
+COLUMN_LEAST_GAIN_SECONDS = 0.05  # over matrix products, for which a job waits for numba
 LOOP_SQUARES_PAIR_NS = 0.5
 LOOP_TRACES_PAIR_NS = 2.0
 TOP_K_SAVED_SHARE = 0.25  # of the time for tiles in several predictors, which the compiled top-k saves

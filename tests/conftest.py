@@ -19,6 +19,7 @@ from gpusmooth._backend.cuda import why_no_gpu
 from gpusmooth._config import use_engines
 from gpusmooth._engines import numba as numba_engines
 from gpusmooth._engines.loops.specialise import specialise
+from gpusmooth._execute.groups import lost_without_numba
 
 # For each short name, the engines to take: the first that supports a job.
 ENGINES = {
@@ -100,6 +101,12 @@ def library(name):
     return Library(np, "cpu")
 
 
+@pytest.fixture(autouse=True)
+def no_series_so_far():
+    """So that the engine for a short series does not depend on the tests before."""
+    lost_without_numba.clear()
+
+
 @pytest.fixture
 def cupy():
     """The module, with a first card that works."""
@@ -148,9 +155,11 @@ def engine(request):
 @pytest.fixture
 def interpreted(monkeypatch):
     """Run the CPU's loops as plain Python, for tests of more variants than there is time to compile."""
-    from gpusmooth._engines.loops import simd, with_numba
+    from gpusmooth._engines.loops import columns, simd, with_numba
 
     provided = {"UNSIGNED": int, "NEW_LANES": lambda: np.ones(simd.LANES_LENGTH)}
+    provided["NEW_ROOM"] = lambda: np.ones(columns.ROOM_LENGTH)
+    provided["ALL_LANES"] = lambda: simd.LANES
     loops = partial(specialise, modules=with_numba.MODULES, jit=lambda f, _: f, library=np, **provided)
     monkeypatch.setattr(numba_engines, "loops", cache(loops))
 

@@ -3,6 +3,7 @@
 `matrix.SmootherMatrix` runs the pipeline itself, and supports everything. The others replace parts of it.
 """
 
+from .columns import NumbaColumns
 from .compressed import CompressedOwn, CompressedShared
 from .cuda import CudaLoops, CudaProducts
 from .neighborhoods import SparseNeighborhoods
@@ -17,6 +18,7 @@ ENGINES: tuple[Engine, ...] = (
     SharedTiles,
     NumbaSharedTiles,
     CompressedShared,
+    NumbaColumns,
     SparseProducts,
     SparseNeighborhoods,
     CudaProducts,

@@ -37,7 +37,7 @@ def loops(variant: Variant) -> dict[str, Any]:
     return compiled(variant)
 
 
-def _input(array: Any, dtype: Any = np.float64) -> HostArray:
+def as_input(array: Any, dtype: Any = np.float64) -> HostArray:
     """One dtype, layout and flag for every input, since each other combination is another compilation."""
     view = np.ascontiguousarray(unrepeated(array), dtype).view()
     view.flags.writeable = False
@@ -59,7 +59,7 @@ class NumbaLoops(ScalarLoops):
         if has_running_sums(kernel):
             sums_ns = min(sums_ns, tuning.LOOP_PAIR_NS * tuning.PREFIX_SUMS_ROWS * work.rows_per_fit)
         inspect_ns = {"squares": tuning.LOOP_SQUARES_PAIR_NS, "traces": tuning.LOOP_TRACES_PAIR_NS}
-        return own_windows_seconds(
+        return 1e-9 * tuning.LOOP_SETUP_NS + own_windows_seconds(
             work, tuning.LOOP_TARGET_NS + sums_ns, inspect_ns.get(work.needs or "", 0.0)
         )
 
@@ -71,8 +71,8 @@ class NumbaLoops(ScalarLoops):
 
     def _window_sizes(self) -> tuple[HostArray, HostArray, HostArray]:
         geometry = self.geometry
-        counts = _input(geometry.counts, np.int64)
-        return counts, _input(geometry.neighbors, np.int64), _input(geometry.bandwidth_factors())
+        counts = as_input(geometry.counts, np.int64)
+        return counts, as_input(geometry.neighbors, np.int64), as_input(geometry.bandwidth_factors())
 
     def run_loops(
         self, variant: Variant, y: Array, robust: Array | None, *, extra: bool
@@ -85,8 +85,8 @@ class NumbaLoops(ScalarLoops):
         wide = bool(geometry.neighbors.max() >= tuning.PREFIX_SUMS_ROWS)
         variant = variant._replace(weighted=weighted)
         running = wide and has_running_sums(method.kernel) and not (method.interpolate or variant.squared)
-        rows = [_input(array) for array in (geometry.x[0], y, weights)]
-        at, sizes = _input(geometry.at[0]), self._window_sizes()
+        rows = [as_input(array) for array in (geometry.x[0], y, weights)]
+        at, sizes = as_input(geometry.at[0]), self._window_sizes()
         groups, targets = geometry.at[0].shape
         outputs: tuple[HostArray, HostArray] = (
             np.empty((groups, targets)),
@@ -108,12 +108,10 @@ class NumbaLoops(ScalarLoops):
                 compiled["fit_direct"](*job, widest)
             finished = np.ones(groups, bool)
             if np.isnan(outputs[0][:, part].min()):
-                compiled["fit_singly"](*job, widest, _input(prior), finished)
+                compiled["fit_singly"](*job, widest, as_input(prior), finished)
             return finished
 
-        parts = slices(
-            targets, min(step, MOST_PREFIX_TARGETS if running else MOST_DIRECT_TARGETS)
-        )
+        parts = slices(targets, min(step, MOST_PREFIX_TARGETS if running else MOST_DIRECT_TARGETS))
         finished = np.all(context.map(fit_part, parts), axis=0)
         if not finished.all():
             values, extras = (output[..., None] for output in outputs)
@@ -125,11 +123,11 @@ class NumbaLoops(ScalarLoops):
         return outputs
 
     def residual_traces(self) -> tuple[Array, Array]:
-        geometry, x = self.geometry, _input(self.geometry.x[0])
+        geometry, x = self.geometry, as_input(self.geometry.x[0])
         sum_traces = loops(Variant.of(geometry.method)._replace(weighted=geometry.weights is not None))[
             "sum_traces"
         ]
-        inputs = (x, x if geometry.weights is None else _input(geometry.weights), *self._window_sizes())
+        inputs = (x, x if geometry.weights is None else as_input(geometry.weights), *self._window_sizes())
         blocks = -(-x.shape[1] // LANES)
         bands, traces = np.empty((blocks, 3), np.int64), np.empty((2, len(geometry.counts)))
         width = int(geometry.neighbors.max() * geometry.method.reach) + 2 * LANES
@@ -153,8 +151,8 @@ def _compiled_regression(geometry: Geometry, tile: Tile) -> WeightedLeastSquares
     windows = np.empty((4, groups, targets))
     number = np.empty(1)
     loops(Variant(method.kernel, 0, method.adaptive))["weigh_by_top_k"](
-        *map(_input, (np.array(x), np.array(at), norm(at))),
-        _input(counts, np.int64), _input(geometry.neighbors, np.int64), _input(geometry.bandwidth_factors()),
+        *map(as_input, (np.array(x), np.array(at), norm(at))),
+        as_input(counts, np.int64), as_input(geometry.neighbors, np.int64), as_input(geometry.bandwidth_factors()),
         weights, weights.view(np.int64), windows, number, number.view(np.int64),
     )  # fmt: skip
     return WeightedLeastSquares(weights, prior, x, at, Windows(*windows), method.degree, geometry.damped)

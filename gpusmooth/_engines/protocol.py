@@ -37,6 +37,7 @@ class Workload(NamedTuple):
     needs: Needs = None
     candidates: int = 1  # how many widths are fitted to each feature
     plain_fit: bool = True  # whether the result is the fit itself
+    gap_share: float = 0.0  # of the cells, if features that share a geometry come with their gaps
 
     @property
     def one_matrix(self) -> bool:

@@ -208,7 +208,7 @@ class TableBlocks:
             self._precision,
             relative_weights(prior)[0],
             robust,
-            skip_centering=one_product and not table.single,
+            skip_centering=(one_product and not table.single) or group.gaps == "left in",
             upstream=table.upstream.read(features, context, targets.order) if table.upstream else None,
             has_gaps=group.gaps == "as weights",
         )

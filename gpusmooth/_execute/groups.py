@@ -11,9 +11,11 @@ from .. import _tuning as tuning
 from .._backend.arrays import HostArray
 from .._config import Settings, settings
 from .._engines import ENGINES
-from .._engines.numba import NumbaOwnTiles
+from .._engines.columns import NumbaColumns
+from .._engines.numba import NumbaLoops, NumbaOwnTiles
 from .._engines.protocol import Engine, Workload
 from .._engines.tiles import OwnTiles
+from .._local.method import Method
 from .device import Estimate
 from .plan import log
 from .task import Task
@@ -34,8 +36,8 @@ class Group(NamedTuple):
     features: HostArray  # ascending
     # "unknown": nobody has looked, and features that turn out to have gaps are left undone.
     # "same": all have those of the first. "as weights": they differ, but windows do not depend on them.
-    # "own": each feature gets a geometry of its own.
-    gaps: Literal["unknown", "same", "as weights", "own"]
+    # "left in": they differ, and y goes to the engine with them. "own": each feature gets a geometry of its own.
+    gaps: Literal["unknown", "same", "as weights", "left in", "own"]
 
 
 class Choice(NamedTuple):
@@ -45,12 +47,43 @@ class Choice(NamedTuple):
 
 def best_engine(work: Workload, *, shared: bool) -> Choice:
     """Among those for one shared geometry, or those for one each."""
-    return _best_engine(work, shared, settings.get(), _numba_may_work())
+    lost = lost_without_numba.get(_without_widths(work.method), 0.0)
+    repaid = _is_one_series(work) and lost >= tuning.NUMBA_REPAID_SECONDS
+    least_seconds = 0.0 if repaid else tuning.NUMBA_LEAST_SECONDS
+    return _best_engine(work, shared, settings.get(), _numba_may_work(), least_seconds)
+
+
+# For each method, the seconds that numba would have saved on single series so far. None of those may be worth
+# waiting for it, and yet a loop over them is. Infinite once the wait is over.
+lost_without_numba: dict[Method, float] = {}
+
+
+def _is_one_series(work: Workload) -> bool:
+    return (
+        work.features == 1 and work.plain_fit and not work.method.rare_options and NumbaLoops.supports(work)
+    )
+
+
+def _chosen(group: Group) -> Group:
+    """Keep count of what is `lost_without_numba`."""
+    engine, work = group.engine, group.work
+    if _is_one_series(work) and not settings.get().engines and settings.get().compiled == "auto":
+        lost = np.inf if engine is NumbaLoops else max(engine.seconds(work) - NumbaLoops.seconds(work), 0.0)
+        key = _without_widths(work.method)
+        lost_without_numba[key] = lost_without_numba.get(key, 0.0) + lost
+    return group
+
+
+def _without_widths(method: Method) -> Method:
+    """They need no compilation of their own."""
+    return method._replace(bandwidth=method.bandwidth and (), neighbors=None)
 
 
 # Choosing the device and then the groups asks the same, which would add a tenth to a small call.
 @lru_cache(16)
-def _best_engine(work: Workload, shared: bool, chosen: Settings, numba_may_work: bool) -> Choice:
+def _best_engine(
+    work: Workload, shared: bool, chosen: Settings, numba_may_work: bool, least_seconds: float
+) -> Choice:
     able = {
         engine.name: engine
         for engine in ENGINES
@@ -69,7 +102,7 @@ def _best_engine(work: Workload, shared: bool, chosen: Settings, numba_may_work:
         if engine.compiler == "numba" and chosen.compiled == "auto":
             if not numba_may_work:
                 continue
-            seconds = max(seconds, tuning.NUMBA_LEAST_SECONDS)
+            seconds = max(seconds, least_seconds)
         if best is None or seconds < best.seconds:
             best = Choice(engine, seconds)
     assert best is not None  # the tiles support everything
@@ -135,13 +168,39 @@ def _shared_group(
         return None
     if not _compiler_works(shared.engine):
         return _shared_group(work, whole, features, gaps)
-    return Group(shared.engine, work, features, gaps)
+    return _chosen(Group(shared.engine, work, features, gaps))
+
+
+def gapped_group(work: Workload, widths: HostArray, gaps: Gaps, features: HostArray) -> Group | None:
+    """Features whose gaps differ, side by side on the table's rows, if that beats a geometry for each.
+
+    Those rows must all be usable, and be the targets.
+    """
+    features = features[(2 * gaps.counts[features] > work.rows) & (widths[features] == widths[features[0]])]
+    if not (features.size and work.one_matrix) or work.method.relative:
+        return None
+    share = 1 - float(gaps.counts[features].mean()) / work.rows
+    work = work._replace(features=len(features), sparsity=None)
+    gapped, own = work._replace(gap_share=share), best_engine(work, shared=False)
+    if not (share and NumbaColumns.supports(gapped)) or work.method.rare_options:
+        return None
+    if named := settings.get().engines:
+        gains = NumbaColumns.name in named
+    else:
+        gains = own.engine.compiler == "numba" and NumbaColumns.seconds(gapped) < own.engine.seconds(work)
+    return (
+        Group(NumbaColumns, gapped, features, "left in") if gains and _compiler_works(NumbaColumns) else None
+    )
 
 
 def own_group(work: Workload, features: HostArray) -> Group:
     work = work._replace(features=len(features))
     engine = best_engine(work, shared=False).engine
-    return Group(engine, work, features, "own") if _compiler_works(engine) else own_group(work, features)
+    return (
+        _chosen(Group(engine, work, features, "own"))
+        if _compiler_works(engine)
+        else own_group(work, features)
+    )
 
 
 def should_compile(numpy_seconds: float) -> bool:

@@ -19,7 +19,16 @@ from .._engines.unrolled import Unrolled, unrolled
 from .._local.geometry import Geometry
 from .blocks import TableBlocks, blocks_of
 from .by_group import run_groups
-from .groups import Gaps, Group, best_engine, estimate, optimistic_group, own_group, shared_groups
+from .groups import (
+    Gaps,
+    Group,
+    best_engine,
+    estimate,
+    gapped_group,
+    optimistic_group,
+    own_group,
+    shared_groups,
+)
 from .plan import Plan, Returned, log, plan
 from .task import Task
 
@@ -64,6 +73,15 @@ def run(table: Table, work: Workload, widths: HostArray, task: Task, context: Co
             gaps, undone = blocks.find_gaps(waiting), np.zeros(table.y.count, bool)
             undone[waiting] = True
             for group in () if table.paired else shared_groups(work, widths, task, gaps, waiting):
+                undone[group.features] = False
+                undone[run_group(group, gaps)] = True
+            at_rows = table.at is None and not table.paired and blocks.usable_rows == table.y.rows
+            if (
+                at_rows
+                and undone.any()
+                and (group := gapped_group(work, widths, gaps, np.flatnonzero(undone)))
+            ):
+                progress.left(undone.mean())
                 undone[group.features] = False
                 undone[run_group(group, gaps)] = True
             if undone.any():

@@ -75,6 +75,7 @@ EXPECTED = {
     "running_sums": ("numpy", 1, 0, 0.6),
     "compressed_shared": ("numpy", 1, 0, 0.01),
     "compressed_own": ("numpy", 1, 0, 0.01),
+    "numba_columns": ("numpy", 1, 0, 0),
     "numba_loops": ("numpy", 1, 0, 0),
     "numba_shared_tiles": ("numpy", 2, 0, 0),
     "numba_own_tiles": ("numpy", 2, 0, 0),
@@ -96,6 +97,8 @@ def test_own_arithmetic(monkeypatch, caplog, engine, kind):
     if engine.reads_sparse:  # it takes gaps that all features share only as weights
         options = options | {"weights": np.where(np.isnan(y[:, 0]), 0, options["weights"])}
         y = sparse.csr_array(np.nan_to_num(y))
+    if engine.name == "numba_columns":  # it takes only features that differ in their weights
+        options = options | {"weights": options["weights"][:, None] * [1, 2]}
     generic, local_regression = [], matrix.local_regression
 
     def counted(*arguments):

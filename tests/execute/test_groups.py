@@ -22,7 +22,9 @@ def taken(caplog):
         (100, 20, True, "auto", "own_tiles"),
         (1000, 25, False, "auto", "shared_tiles"),
         (500, 1000, False, "auto", "shared_tiles"),
-        (500, 200, True, "auto", "numba_loops"),
+        (20_000, 64, False, "auto", "compressed_shared"),
+        (100, 2000, True, "auto", "numba_loops"),
+        (500, 200, True, "auto", "numba_columns"),
         (500, 200, True, False, "own_tiles"),
         (100, 1, False, True, "numba_loops"),
         (50_000, 1, False, "auto", "numba_loops"),
@@ -51,3 +53,17 @@ def test_a_sparse_table_stays_sparse_unless_its_fit_is_not_linear(taken):
     assert taken() == [("sparse_products", 300)]
     gs.loess(np.arange(200), y[:200], iterations=1)
     assert taken()[1][0] == "shared_tiles"
+
+
+def test_a_loop_over_short_series_comes_to_repay_numba(taken):
+    x = np.arange(3000.0)
+    for _ in range(60):
+        gs.loess(x, x)
+    assert taken()[0][0] != "numba_loops"
+    assert taken()[-1][0] == "numba_loops"
+
+
+def test_short_series_take_numba_once_a_long_one_has_waited_for_it(taken):
+    for rows, degree in ((50_000, 1), (3000, 1), (3000, 0)):
+        gs.loess(np.arange(rows), np.ones(rows), degree=degree)
+    assert [name == "numba_loops" for name, _ in taken()] == [True, True, False]

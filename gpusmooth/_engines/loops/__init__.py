@@ -3,6 +3,7 @@
     window.py       a target's window, its moments, and their solve
     stable_fit.py   the whole fit at one target
     cpu_driver.py   a CPU's way through the targets, with simd.py or prefix_sums.py
+    columns.py      running sums for many features side by side
     gpu_driver.py   a GPU's way, a thread for each
     traces.py       tr M and tr M²
     top_k.py        kernel weights in several predictors

@@ -1,6 +1,7 @@
 """Binding the scalar loops to one method, for any compiler of Python functions."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
@@ -29,7 +30,11 @@ class Variant(NamedTuple):
 
 
 def specialise(
-    variant: Variant, modules: Sequence[ModuleType], jit: Callable[[Any, str], Any], library: Any, **provided: Any
+    variant: Variant,
+    modules: Sequence[ModuleType],
+    jit: Callable[[Any, str], Any],
+    library: Any,
+    **provided: Any,
 ) -> dict[str, Any]:
     """Return every loop by name, copied with its module's placeholders bound, and passed through `jit`.
 
@@ -49,6 +54,7 @@ def specialise(
         "DROPPED": variant.extra == "dropped",
         "FREEDOM": variant.extra == "freedom",
         "POWERS": len(kernel.polynomial),
+        "SPACING": math.gcd(*(power for power, factor in enumerate(kernel.polynomial) if factor)) or 1,
     }
     made: dict[str, Any] = {}
     # What each name stands for, in words that are the same in every process.

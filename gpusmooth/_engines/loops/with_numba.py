@@ -8,15 +8,16 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from ... import _tuning
-from . import cpu_driver, prefix_sums, simd, stable_fit, top_k, traces, window
+from . import columns, cpu_driver, prefix_sums, simd, stable_fit, top_k, traces, window
 from .specialise import Variant, specialise
 
-MODULES = (window, stable_fit, prefix_sums, simd, cpu_driver, traces, top_k)
+MODULES = (window, stable_fit, prefix_sums, simd, cpu_driver, columns, traces, top_k)
 
 
 def _listed(name: str) -> set[str]:
@@ -61,18 +62,18 @@ def enable_caching(dispatcher: Any) -> None:
         dispatcher._cache = _OptionalCache(dispatcher.py_func)
 
 
-def _stack_lanes(typing_context: Any) -> Any:
+def _stack_room(length: int) -> Any:
     """Room on the stack. Unlike an array it overlaps no input, so the sums can stay in registers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        room = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=simd.LANES_LENGTH)
+        room = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=length)
         room.align = 64
         # Filled by a loop, the room stays one array. Split into scalars, running sums are a quarter slower.
-        with cgutils.for_range(builder, context.get_constant(numba.intp, simd.LANES_LENGTH)) as loop:
+        with cgutils.for_range(builder, context.get_constant(numba.intp, length)) as loop:
             builder.store(context.get_constant(numba.float64, 1.0), builder.gep(room, [loop.index]))
         return room
 
-    return numba.types.CPointer(numba.float64)(), generate
+    return intrinsic(lambda typing_context: (numba.types.CPointer(numba.float64)(), generate))
 
 
 def _prefer_wide_vectors(typing_context: Any) -> Any:
@@ -86,9 +87,22 @@ def _prefer_wide_vectors(typing_context: Any) -> Any:
     return numba.types.none(), generate
 
 
+def _all_lanes(typing_context: Any) -> Any:
+    """Empty assembly code hides the number, and an assumption then tells that it fills whole vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = context.get_constant(numba.intp, simd.LANES)
+        kind = ir.FunctionType(lanes.type, [lanes.type])
+        return builder.and_(builder.asm(kind, "", "=r,0", [lanes], side_effect=False), lanes)
+
+    return numba.intp(), generate
+
+
 _PROVIDED = {
+    "ALL_LANES": intrinsic(_all_lanes),
     "UNSIGNED": np.uint64,
-    "NEW_LANES": intrinsic(_stack_lanes),
+    "NEW_LANES": _stack_room(simd.LANES_LENGTH),
+    "NEW_ROOM": _stack_room(columns.ROOM_LENGTH),
     "WIDE_VECTORS": intrinsic(_prefer_wide_vectors),
 }
 _dispatchers: dict[tuple[str, str], Any] = {}
