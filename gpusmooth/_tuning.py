@@ -128,7 +128,7 @@ STREAM_PIECE_BYTES = 8 * MIB
 STREAM_THREADS = 16
 GROUP_ALONE_CELLS = 20_000  # a smaller group of rows is fitted together with others, feature by feature
 COUNTS_ALONE_CELLS = 500  # the same for counts, whose features gain more by sharing their windows
-COUNTS_NEWTON_CELLS = 2**16  # windows × points × features of a local likelihood, which stay in cache
+COUNTS_NEWTON_CELLS = 2**18  # windows × points × features of a local likelihood, which stay in cache
 DASK_CHUNK_FEATURES = 2048  # each chunk works out its windows anew, which costs as much as a thousand
 
 # Regular grids

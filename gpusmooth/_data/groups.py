@@ -45,11 +45,13 @@ class Groups(NamedTuple):
 
 
 def _indexable(column: Any, rows: int) -> Any:
-    """As an array of NumPy or pandas, or a polars Series."""
+    """As a NumPy array, a pandas index or a polars Series."""
     if is_xarray(column):
         column = column.to_index() if column.ndim == 1 else column.values
     if is_pandas(column):
-        column = getattr(column, "array", column)
+        import pandas as pd
+
+        column = pd.Index(column) if column.ndim == 1 else column
     elif isinstance(column, list | tuple):
         # NumPy would turn a NaN among text into the label "nan".
         column = np.array(column, object)
@@ -66,9 +68,7 @@ def _numbered(column: Any) -> HostArray:
         column = column.fill_nan(None) if column.dtype.is_float() else column
         return np.asarray(column.rank("dense").fill_null(0).to_numpy(), np.int64) - 1
     if is_pandas(column):
-        import pandas as pd
-
-        return np.asarray(pd.factorize(column, sort=True)[0], np.int64)
+        return np.asarray(column.factorize(sort=True)[0], np.int64)
     labels = np.ma.getdata(column)
     if labels.dtype.kind == "O":
         numbers = _numbered_objects(labels.tolist())

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _tuning as tuning
-from .._backend.arrays import Array, HostArray, column_dots, gather, namespace, to_host
+from .._backend.arrays import Array, HostArray, clipped, column_dots, gather, namespace, to_host
 from .._backend.context import Context
 from .._local.damping import UNDAMPED_Z_SQUARED
 from .._local.families import Family
@@ -21,11 +21,11 @@ from .._local.likelihood import Maximum, Newton, Support
 from .._local.lstsq import WeightedLeastSquares
 
 # Chebyshev points, and how many steps are tried on them.
-POINTS_AND_STEPS = ((16, 7), (48, 14))
+POINTS_AND_STEPS = ((16, 5), (48, 12))
 PLAIN_STEPS = 10
-GUARDED_STEPS = 200
+GUARDED_STEPS = 50
 # Points serve if the mean's last two Chebyshev coefficients are below this share of the window's variance.
-MOST_TAIL = 1e-7
+MOST_TAIL = 2e-9
 # A mean proportion this close to 1 is 1 but for rounding.
 FULL = 1 - 1e-14
 # Where the counts say little about a target, its rate is at most this many times the window's highest.
@@ -156,14 +156,13 @@ class TileLikelihood:
         else:
             own = gather(xp.reshape(masses(squared=False).mT, (1, -1, points)), picked.pairs).mT
         support = Support(xp.take(terms, picked.windows, axis=0), own)
-        newton, start, mean = self._start(support, picked)
+        newton, start, mean = self._start(support, picked, flat=False)
         maximum = newton.plain(start, steps)
         tail = xp.sum(xp.abs(self._context.put(_chebyshev(points)[1][-2:]) @ maximum.means), axis=1)
         squares = xp.take(masses(squared=True), picked.windows, axis=0) if self._variances else None
         numbers = self._numbers(newton, support, maximum, squares, picked)
         good = maximum.converged & (tail < MOST_TAIL * family.variance(mean))
-        if family.highest > 1:
-            good &= family.mean(numbers[0]) <= MOST_OVERSHOOT * mean
+        good &= ~self._overshoots(numbers[0], mean)
         return xp.stack([mean, *numbers], axis=-1), good
 
     # On the rows
@@ -173,13 +172,13 @@ class TileLikelihood:
         weights = xp.take(self._flat(self._weights), picked.windows, axis=0)[..., None]
         masses = weights if self._prior is None else weights * self._rows_of(self._prior, picked)
         support = Support(xp.take(self._row_terms, picked.windows, axis=0), masses)
-        newton, start, mean = self._start(support, picked)
+        newton, start, mean = self._start(support, picked, flat=guarded)
         maximum = newton.guarded(start, GUARDED_STEPS) if guarded else newton.plain(start, PLAIN_STEPS)
         squares = None
         if self._variances:
             squares = xp.take(self._flat(self._squared_weights()), picked.windows, axis=0)[..., None]
         link, *others = self._numbers(newton, support, maximum, squares, picked)
-        if self._family.highest > 1 and to_host(xp.any(xp.exp(link) > MOST_OVERSHOOT * mean)):
+        if to_host(xp.any(self._overshoots(link, mean))):
             link = self._capped(link, newton, maximum, masses, picked)
         return xp.stack([mean, link, *others], axis=-1), maximum.converged | guarded
 
@@ -191,8 +190,25 @@ class TileLikelihood:
         unsupported = ~(distance < 1.0 + UNDAMPED_Z_SQUARED)
         if (may_be_damped := self._regression.may_be_damped()) is not None:
             unsupported |= xp.take(self._flat(may_be_damped), picked.windows, axis=0)[:, None]
-        highest = xp.max(xp.where(masses > 0, self._rows_of(self._rates, picked), 0.0), axis=1)
-        return xp.where(unsupported, xp.minimum(link, xp.log(MOST_OVERSHOOT * highest)), link)
+        rates = self._rows_of(self._rates, picked)
+        lowest = xp.min(xp.where(masses > 0, rates, xp.inf), axis=1)
+        highest = xp.max(xp.where(masses > 0, rates, 0.0), axis=1)
+        low, high = map(self._family.link, self._bounds(lowest, highest))
+        return xp.where(unsupported, clipped(link, low, high), link)
+
+    def _bounds(self, lowest: Array, highest: Array) -> tuple[Array, Array]:
+        """For a fit to rates in this range. A proportion's failures are bounded as its successes are."""
+        xp = self._context.xp
+        high = xp.minimum(MOST_OVERSHOOT * highest, self._family.highest)
+        if self._family.highest > 1:
+            return xp.zeros_like(high), high
+        return xp.maximum(1.0 - MOST_OVERSHOOT * (1.0 - lowest), 0.0), high
+
+    def _overshoots(self, link: Array, mean: Array) -> Array:
+        """Whether the fit may be out of bounds, judged by the window's mean alone."""
+        fit, (low, high) = self._family.mean(link), self._bounds(mean, mean)
+        outside: Array = (fit < low) | (fit > high)
+        return outside
 
     def _rows_of(self, array: Array, picked: Picked) -> Array:
         """The (w, r, k) values of the picked pairs, from a (g, r, k) array."""
@@ -203,11 +219,17 @@ class TileLikelihood:
 
     # On either
 
-    def _start(self, support: Support, picked: Picked) -> tuple[Newton, Array, Array]:
-        """The solver, the coefficients of a flat fit, and its (w, k) mean."""
-        xp = self._context.xp
+    def _start(self, support: Support, picked: Picked, *, flat: bool) -> tuple[Newton, Array, Array]:
+        """The solver, the coefficients to start from, and the (w, k) mean."""
+        xp, family = self._context.xp, self._family
         sums, mean = gather(self._sums, picked.pairs).mT, gather(self._mean, picked.pairs)
-        start = xp.concat([self._family.link(mean)[:, None, :], xp.zeros_like(sums[:, 1:, :])], axis=1)
+        level, higher = family.link(mean), sums[:, 1:, :] / family.variance(mean)[:, None, :]
+        if flat or self._prior is not None:
+            higher = xp.zeros_like(higher)
+        elif higher.shape[1]:
+            # That is Newton's first step, as the terms are orthonormal. This keeps the mean, to second order.
+            level = level - (0.5 - mean / family.highest) * column_dots(higher, higher)
+        start = xp.concat([level[:, None, :], higher], axis=1)
         return Newton(self._family, support, sums), start, mean
 
     def _numbers(

@@ -58,7 +58,7 @@ class SharedTiles(SmootherMatrix):
 
     @staticmethod
     def seconds(work: Workload) -> float:
-        if work.candidates > 1 and not work.method.linear:
+        if work.candidates > 1 and work.method.iterations:
             plain = work._replace(method=work.method._replace(iterations=0))
             return SharedTiles.seconds(work._replace(candidates=1, needs=None)) + SharedTiles.seconds(plain)
         if work.device != "cpu":
@@ -83,7 +83,7 @@ class SharedTiles(SmootherMatrix):
     def blocking(work: Workload, context: Context) -> Blocking:
         """Half the memory is for blocks, and half for the tiles."""
         matrices = 1 if work.one_matrix else len(lower_triangle(work.method.terms))
-        if work.one_matrix:
+        if work.one_matrix or (work.method.family != "gaussian" and work.plain_fit and not work.own_weights):
             vectors = 4 if work.plain_fit else 6
         else:
             vectors = 12 + 2 * (matrices + work.method.terms)

@@ -100,7 +100,10 @@ def _packed(table: Table, part: Part, context: Context) -> Table:
     for name, columns in _by_row(table).items():
         block = columns.subset(part.rows.reshape(-1)).read(slice(0, columns.count), context)
         blocks[name] = xp.reshape(block, (groups, rows, columns.count))
-    blocks["x"] = xp.where(context.put(part.real[..., None]), blocks["x"], xp.nan)
+    real = context.put(part.real[..., None])
+    blocks["x"] = xp.where(real, blocks["x"], xp.nan)
+    if "upstream" in blocks:
+        blocks["upstream"] = xp.where(real, blocks["upstream"], 0.0)
     shape = (groups, table.y.count, rows)
     blocks = {name: contiguous(xp.broadcast_to(block.mT, shape)) for name, block in blocks.items()}
     if table.upstream and table.at:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, clipped, gather, is_host, namespace, to_device_of
+from .._backend.arrays import Array, clipped, gather, is_host, namespace, searchsorted, to_device_of
+from .._data.arrays import as_floats
 from .._execute.task import MatrixOf
 from .._local.geometry import Geometry
 from .._local.kernels import KERNELS
@@ -118,8 +119,11 @@ class DifferenceBound:
     73:625), so x need not be evenly spaced. Those with tied rows or padding are left out.
     """
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, *, by_rank: bool = False) -> None:
+        """On uneven x the bound can fall short. `by_rank` it does not, but removes less of a signal."""
         geometry, self._order = in_serial_order(geometry)
+        if by_rank:
+            geometry = geometry._replace(x=(as_floats(searchsorted(geometry.x[0], geometry.x[0])),))
         self._stencils = [self._stencil(geometry, lag) for lag in (1, 2)]
         self._rows = row_count(geometry)[:, None, None]
 
@@ -152,8 +156,11 @@ class DifferenceBound:
         ]
         return terms, xp.sum(xp.astype(usable, xp.float64), axis=1)[:, None, None]
 
-    def __call__(self, y: Array) -> Array:
-        """(g, 1, k), and 0 where too few rows are free of ties to tell."""
+    def __call__(self, y: Array, errors: float = 1.0, otherwise: float = 0.0) -> Array:
+        """(g, 1, k), that many standard `errors` above the estimate.
+
+        It is `otherwise` where the differences hold no AR(1) noise, or too few rows are free of ties.
+        """
         xp, variances, y = namespace(y), [], gather(y, self._order)
         for terms, count in self._stencils:
             differences = reduce(add, (factor * y[:, part, :] for part, factor in terms))
@@ -161,5 +168,5 @@ class DifferenceBound:
         ratio = variances[1] / variances[0]
         error = xp.exp(RATIO_ERROR / xp.sqrt(count))
         # The ratio for AR(1) is close to 2 − (1 − φ)^1.7. Far above 2, the differences hold signal alone.
-        bound = 1.0 - clipped(2.0 - ratio * error, 0.0, 1.0) ** (1 / 1.7)
-        return xp.where((ratio < 2.0 * error**3) & (4 * count > self._rows), bound, 0.0)
+        bound = 1.0 - clipped(2.0 - ratio * error**errors, 0.0, 1.0) ** (1 / 1.7)
+        return xp.where((ratio < 2.0 * error**3) & (4 * count > self._rows), bound, otherwise)

@@ -69,12 +69,12 @@ def _sizes(geometry: Geometry, residuals: Array) -> Array:
     return namespace(residuals).abs(at_unit_weight(geometry, residuals))
 
 
-def pilot_geometry(geometry: Geometry) -> Geometry:
+def pilot_geometry(geometry: Geometry, narrowing: float = 1.0) -> Geometry:
     """With windows that are narrow enough to follow peaks, yet wide enough to outvote outliers."""
     wanted = np.maximum(PILOT_ROWS, PILOT_ROOTS * np.sqrt(geometry.counts)) * max(
         geometry.method.terms / 2, 1
     )
-    neighbors = np.minimum(wanted.astype(np.int64), geometry.counts)
+    neighbors = np.minimum((wanted / narrowing).astype(np.int64), geometry.counts)
     method = geometry.method
     if not method.adaptive:
         method = method._replace(kernel=KERNELS["tricube"], bandwidth=None, relative=False, normalize=True)

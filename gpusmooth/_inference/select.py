@@ -37,6 +37,8 @@ ALONE = 1 - 1e-8
 TIE = 1e-9
 # Cp has 2. An estimated correlation needs a little more, since too narrow a window costs the most.
 SERIAL_PENALTY = 2.6
+# The pilot for a dispersion has no outliers to outvote, and a peak that it missed would inflate it.
+COUNTS_PILOT_NARROWING = 2.5
 
 
 def automatic(table: Table, method: Method, context: Context) -> tuple[Method, HostArray]:
@@ -160,7 +162,9 @@ def _count_scorer(widths: HostArray, least: int, geometry: Geometry, matrix_of: 
     candidates = [row_fits(np.full(len(geometry.counts), width)) for width in widths.tolist()]
     ruled_out = [_ruled_out(geometry, width, least) for width in widths.tolist()]
     pilot = (
-        RowFits(prepared(pilot_geometry(geometry))[0], matrix_of) if geometry.method.noise == "auto" else None
+        RowFits(prepared(pilot_geometry(geometry, COUNTS_PILOT_NARROWING))[0], matrix_of)
+        if geometry.method.noise == "auto"
+        else None
     )
 
     def work(block: Block) -> SimpleNamespace:

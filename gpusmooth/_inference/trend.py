@@ -20,13 +20,25 @@ from .._local.robust import median_over_rows
 from .._local.smoother import Block, prepared
 from .bands import FLAT_WINDOW, KEPT_POWER, variance_and_freedom
 from .counts import least_squares, weight_unit
+from .pilot_correlation import DifferenceBound
 from .residuals import CLIPPED_MEDIANS, at_unit_weight, standardised, weighted_sum
-from .serial import Autocorrelation, absorbed_share, noise_correlation, sum_of_products, variance_inflation
-from .statistics import row_count, traces
-from .variances import RowLeverage, at_each_target
+from .serial import (
+    MOST_CORRELATION,
+    Autocorrelation,
+    absorbed_share,
+    noise_correlation,
+    sum_of_products,
+    variance_inflation,
+)
+from .statistics import row_count
+from .variances import RowLeverage, at_each_target, variance_factor
 
-# The curve's degrees of freedom over tr L − 1, which is close to this for every smooth kernel.
-FREEDOM_PER_TRACE = 1.2
+# The curve's degrees of freedom are at most this many times tr L − 1. For plain noise it is about 1.2.
+FREEDOM_PER_TRACE = 1.5
+# Fewer rows cannot show serial correlation, and allowing for any would leave the test no power.
+LEAST_SERIAL_ROWS = 25
+# An estimated correlation falls short by about this over the rows, as a share.
+CORRELATION_BIAS = 6.0
 # After an automatic choice, windows are tried in this ratio, down to this many rows for each parameter.
 WIDTH_RATIO = 3.0
 LEAST_ROWS_PER_PARAMETER = 8.0
@@ -41,6 +53,9 @@ class FTest(NamedTuple):
     numerator: Array  # degrees of freedom
     denominator: Array
     rows_per_parameter: Array
+
+
+NO_TREND = {"statistic": 0.0, "numerator": 1.0, "denominator": 1.0, "rows_per_parameter": np.inf}
 
 
 def trend_task(factors: HostArray) -> Task:
@@ -84,36 +99,30 @@ def _tests(factors: HostArray, geometry: Geometry, matrix_of: MatrixOf) -> Worke
     windows = [_Test(plain.with_widths(plain.widths * factor), matrix_of) for factor in factors.tolist()]
     weights = xp.ones_like(geometry.x[0]) if geometry.weights is None else geometry.weights
     shares = weights / xp.sum(weights, axis=1, keepdims=True)
+    may_be_serial = method.predictors == 1 and geometry.counts.max() >= LEAST_SERIAL_ROWS
+    bound = DifferenceBound(geometry, by_rank=True) if may_be_serial else None
 
     def work(block: Block) -> SimpleNamespace:
         standard, unit = standardised(block)
         y = _clipped_at_median(geometry, standard.y) if method.iterations else standard.y
         mean = weighted_sum(y, shares)
         deviations = y - mean
-        known = None
-        if method.family != "gaussian":
-            known = FAMILIES[method.family].variance((mean + standard.offset) * unit) / unit**2
-            known = known / weight_unit(geometry)
-        tests = [
-            each.classical(deviations, known) if method.noise == "equal" else each.free(deviations)
-            for each in windows
-        ]
-        found = (
-            xp.concat([xp.broadcast_to(part, unit.shape) for part in parts], axis=1)
-            for parts in zip(*tests, strict=True)
-        )
-        test = FTest(*found)
+        if method.noise == "auto":
+            most_correlation = bound(y, errors=2.5, otherwise=1.0) if bound else 0.0
+            tests = [each.free(deviations, most_correlation) for each in windows]
+        elif method.family == "gaussian":
+            tests = [each.classical(deviations, None) for each in windows]
+        else:
+            variance = FAMILIES[method.family].variance((mean + standard.offset) * unit) / unit**2
+            tests = [each.classical(deviations, variance / weight_unit(geometry)) for each in windows]
         # A constant has no trend, and the rounding of its mean must not be tested for one.
-        flat = xp.max(y, axis=1, keepdims=True) == xp.min(y, axis=1, keepdims=True)
-        flat = flat & xp.isfinite(mean)
-        return SimpleNamespace(
-            **FTest(
-                *(
-                    xp.where(flat, value, part)
-                    for value, part in zip((0.0, 1.0, 1.0, xp.inf), test, strict=True)
-                )
-            )._asdict()
-        )
+        flat = (xp.max(y, axis=1, keepdims=True) == xp.min(y, axis=1, keepdims=True)) & xp.isfinite(mean)
+        outputs = {}
+        for name, if_flat in NO_TREND.items():
+            outputs[name] = xp.concat(
+                [xp.where(flat, if_flat, getattr(test, name)) for test in tests], axis=1
+            )
+        return SimpleNamespace(**outputs)
 
     return work
 
@@ -147,7 +156,10 @@ class _Test:
         """For independent rows of one variance, which is known for counts."""
         xp, geometry = namespace(deviations), self._geometry
         fit = self._matrix.fit(deviations).values
-        trace, enp, spare = (part[:, None, None] for part in traces(geometry, self._matrix_of))
+        trace = xp.sum(self._leverage(), axis=1)[:, None, None]
+        # ΣL² for rows that have been scaled to a weight of 1.
+        enp = sum_of_products(self._weights, at_each_target(variance_factor, self._matrix, self._matrix_of))
+        spare = self._rows - 2.0 * trace + enp
         if variance is None:
             variance = weighted_sum((deviations - fit) ** 2, geometry.weights) / spare
         else:
@@ -157,7 +169,7 @@ class _Test:
             agreement / (trace - 1.0) / variance, (trace - 1.0) ** 2 / (enp - 1.0), spare, self._rows / trace
         )
 
-    def free(self, deviations: Array) -> FTest:
+    def free(self, deviations: Array, most_correlation: Array | float) -> FTest:
         """For any variances, and serial correlation."""
         xp, weights, rows = namespace(deviations), self._weights, self._rows
         fit = self._matrix.fit(deviations, leverage=True)
@@ -176,7 +188,7 @@ class _Test:
         freedom = xp.minimum(2.0 * by_noise * by_noise / variance, FREEDOM_PER_TRACE * (trace - 1.0))
         freedom = xp.maximum(freedom, 1.0)
         ratio = xp.where(variance > 0, 1.0 + excess * xp.sqrt(2.0 / (freedom * variance)), 1.0)
-        noise_share, inverse_freedom = self._noise(deviations, fit, leverage)
+        noise_share, inverse_freedom = self._noise(deviations, fit, leverage, most_correlation)
         statistic = (
             xp.maximum(ratio, 0.0) * xp.sum(squares, axis=1, keepdims=True) / (rows - 1.0) / noise_share
         )
@@ -190,15 +202,22 @@ class _Test:
         of_mean = sum_of_products(self._weights + xp.zeros_like(squares), squares) / self._total**2
         return self._weights * (of_fit - 2.0 * with_mean + of_mean)
 
-    def _noise(self, deviations: Array, fit: Fit, leverage: Array) -> tuple[Array, Array]:
+    def _noise(
+        self, deviations: Array, fit: Fit, leverage: Array, most_correlation: Array | float
+    ) -> tuple[Array, Array]:
         """The residual variance as a window's mean feels it, correlation included; and 1 / its freedom."""
         xp, rows = namespace(deviations), self._rows
         residuals = at_unit_weight(self._geometry, deviations - fit.values)
         squares = sum_of_products(residuals, residuals)
         absorbed = xp.sum(1.0 - (1.0 - leverage) ** KEPT_POWER, axis=1, keepdims=True) / rows
         correlation = noise_correlation(self._autocorrelation.with_replicates(residuals, squares), absorbed)
+        # Signal that the curve cannot follow looks like correlation too, but not in the finest differences.
+        correlation = xp.minimum(correlation, most_correlation)
+        # It counts in the measure that it stands out from its standard error.
+        z_squared = xp.where(rows >= LEAST_SERIAL_ROWS, correlation * correlation * rows, 0.0)
+        credit = z_squared / (z_squared + 1.0)
+        correlation = xp.minimum(correlation * credit * (1.0 + CORRELATION_BIAS / rows), MOST_CORRELATION)
         variance = squares / rows / (1.0 - absorbed_share(correlation, absorbed))
-        inverse_freedom = 1.0 / (rows * (1.0 - absorbed))
-        if len(self._geometry.x) == 1:
-            inverse_freedom = inverse_freedom + 2.0 / (rows * (1.0 - correlation * correlation))
+        # The second part is for the error of that correlation.
+        inverse_freedom = (1.0 / (1.0 - absorbed) + 2.0 * credit / (1.0 - correlation * correlation)) / rows
         return variance * variance_inflation(correlation, FLAT_WINDOW / absorbed), inverse_freedom

@@ -18,12 +18,12 @@ class Family:
     def mean(self, link: Array) -> Array:
         raise NotImplementedError
 
-    def cumulant(self, link: Array) -> Array:
+    def cumulant(self, link: Array, mean: Array) -> Array:
         """The log likelihood of a rate is rate·link − this."""
         raise NotImplementedError
 
-    def variance(self, mean: Array, factor: Array | None = None) -> Array:
-        """That of a row of weight 1, which is also the slope of `mean`. A `factor` stands for mean·weight."""
+    def variance(self, mean: Array) -> Array:
+        """That of a row of weight 1, which is also the slope of `mean`."""
         raise NotImplementedError
 
     def deviance(self, rates: Array, means: Array) -> Array:
@@ -45,11 +45,11 @@ class Poisson(Family):
     def mean(self, link: Array) -> Array:
         return namespace(link).exp(link)
 
-    def cumulant(self, link: Array) -> Array:
-        return self.mean(link)
+    def cumulant(self, link: Array, mean: Array) -> Array:
+        return mean
 
-    def variance(self, mean: Array, factor: Array | None = None) -> Array:
-        return mean if factor is None else factor
+    def variance(self, mean: Array) -> Array:
+        return mean
 
     def deviance(self, rates: Array, means: Array) -> Array:
         return 2.0 * (_log_ratio(rates, means) - (rates - means))
@@ -64,12 +64,12 @@ class Binomial(Family):
     def mean(self, link: Array) -> Array:
         return 1.0 / (1.0 + namespace(link).exp(-link))
 
-    def cumulant(self, link: Array) -> Array:
+    def cumulant(self, link: Array, mean: Array) -> Array:
         xp = namespace(link)
         return xp.maximum(link, 0.0) + xp.log1p(xp.exp(-xp.abs(link)))
 
-    def variance(self, mean: Array, factor: Array | None = None) -> Array:
-        return (1.0 - mean) * (mean if factor is None else factor)
+    def variance(self, mean: Array) -> Array:
+        return (1.0 - mean) * mean
 
     def deviance(self, rates: Array, means: Array) -> Array:
         return 2.0 * (_log_ratio(rates, means) + _log_ratio(1.0 - rates, 1.0 - means))

@@ -14,9 +14,11 @@ from .ldl import LDL, lower_triangle
 # After a step whose squared length is below this, the next would be too short to matter.
 SHORT_STEP = 1e-10
 # Where no maximum exists, the fit tends to a limit. It is there once a step gains less than this share.
-LEAST_GAIN = 1e-13
+LEAST_GAIN = 1e-11
 # This share of the first diagonal entry is added to the others, for terms that are dropped or all but.
-RIDGE = 1e-13
+RIDGE = 1e-14
+# A guarded step is at most this many times as long as the coefficients.
+MOST_GROWTH = 1.0
 # A step that loses less than this share of the likelihood's terms has lost only rounding.
 ROUNDING_LOSS = 1e-13
 
@@ -41,10 +43,11 @@ class Newton:
         self._support = support
         self._sums = sums
         self._xp = xp = namespace(sums)
-        terms = support.terms
-        self._products = xp.stack(
-            [terms[:, i, :] * terms[:, j, :] for i, j in lower_triangle(sums.shape[1])], axis=1
-        )
+        # Masses that all columns share are multiplied in once, instead of at every step.
+        self._own_masses = support.masses.shape[2] > 1
+        weighted = support.terms if self._own_masses else support.terms * support.masses.mT
+        entries = lower_triangle(sums.shape[1])
+        self._products = xp.stack([weighted[:, i, :] * support.terms[:, j, :] for i, j in entries], axis=1)
 
     def plain(self, start: Array, steps: int) -> Maximum:
         """Full steps, which converge quickly or not at all."""
@@ -62,9 +65,13 @@ class Newton:
         """A step that lowers the likelihood is halved. This also finds the limit if no maximum exists."""
         xp, coefficients = self._xp, start
         best, means = self._log_likelihood(start)
-        step, gain = self._step(means)
-        scale = gain * 0.0 + xp.sum(self._family.variance(means) * self._support.masses, axis=1)
+        step, score = self._step(means)
+        gain = column_dots(step, score)  # twice what the step promises
+        scale = self.information(means).pivots[0]
         for _ in range(steps):
+            # Where the means are all but 0 or 1, the likelihood is flat and asks for a step of any length.
+            longest = MOST_GROWTH * (1.0 + xp.sqrt(column_dots(coefficients, coefficients)))
+            step = step * xp.minimum(longest / xp.sqrt(column_dots(step, step)), 1.0)[:, None, :]
             trial = coefficients + step
             found, means = self._log_likelihood(trial)
             better = found >= best - ROUNDING_LOSS * column_dots(xp.abs(trial), xp.abs(self._sums))
@@ -72,20 +79,25 @@ class Newton:
             coefficients = xp.where(better[:, None, :], trial, coefficients)
             if not to_host(xp.any(moving)):
                 break
-            next_step, next_gain = self._step(means)
+            next_step, score = self._step(means)
             best = xp.where(better, found, best)
-            gain = xp.where(better & moving, next_gain, gain)
+            gain = xp.where(better & moving, column_dots(next_step, score), gain)
             step = xp.where(moving[:, None, :], xp.where(better[:, None, :], next_step, 0.5 * step), 0.0)
         return Maximum(coefficients, ~moving, means)
 
     def means(self, coefficients: Array) -> Array:
         return self._family.mean(self._support.terms.mT @ coefficients)
 
-    def information(self, means: Array, expected: Array | None = None) -> LDL:
-        """The negative Hessian. `expected` is means times masses, if that is at hand."""
-        expected = means * self._support.masses if expected is None else expected
-        sums = self._products @ self._family.variance(means, expected)
-        entries = list(self._xp.unstack(sums, axis=1))
+    def information(self, means: Array) -> LDL:
+        """The negative Hessian."""
+        return self._factorised(self._moments(self._family.variance(means)))
+
+    def _moments(self, values: Array, count: int | None = None) -> Array:
+        """The sums of (w, r, k) values times masses and products of two terms, those with the constant first."""
+        return self._products[:, :count, :] @ (values * self._support.masses if self._own_masses else values)
+
+    def _factorised(self, moments: Array) -> LDL:
+        entries = list(self._xp.unstack(moments, axis=1))
         ridge = RIDGE * entries[0]
         for place, (i, j) in enumerate(lower_triangle(self._sums.shape[1])):
             if i == j > 0:
@@ -93,14 +105,15 @@ class Newton:
         return LDL(entries, self._sums.shape[1])
 
     def _step(self, means: Array) -> tuple[Array, Array]:
-        """Newton's step from the coefficients that gave these means, and twice the gain that it promises."""
-        xp, expected = self._xp, means * self._support.masses
-        score = self._sums - self._support.terms @ expected
-        step = xp.stack(self.information(means, expected).solve(xp.unstack(score, axis=1)), axis=1)
-        return step, column_dots(step, score)
+        """Newton's step from the coefficients that gave these means, and the score."""
+        xp, terms, variances = self._xp, self._sums.shape[1], self._family.variance(means)
+        moments = self._moments(variances)
+        score = self._sums - (moments[:, :terms, :] if variances is means else self._moments(means, terms))
+        return xp.stack(self._factorised(moments).solve(xp.unstack(score, axis=1)), axis=1), score
 
     def _log_likelihood(self, coefficients: Array) -> tuple[Array, Array]:
         """And the means."""
         link = self._support.terms.mT @ coefficients
-        cumulants = self._xp.sum(self._family.cumulant(link) * self._support.masses, axis=1)
-        return column_dots(coefficients, self._sums) - cumulants, self._family.mean(link)
+        means = self._family.mean(link)
+        cumulants = self._moments(self._family.cumulant(link, means), 1)[:, 0, :]
+        return column_dots(coefficients, self._sums) - cumulants, means

@@ -117,3 +117,28 @@ def test_results_of_another_kind_or_table_are_refused():
     for draw in (plot.fit, plot.scores, plot.drift_rsd):
         with pytest.raises(TypeError, match=r"must be what \w+.* returns; got a DriftReport"):
             draw(result.report)
+
+
+def test_heatmap_orders_features_by_their_peak():
+    x = np.array([0.0, 3, 1, 2, 10])
+    curves = pd.DataFrame(
+        {"late": x, "$early": -x, "none": np.nan * x, "middle": -abs(x - 2)}, pd.Index(x, name="t")
+    )
+    ax = plot.heatmap("t", curves, ax=Figure().subplots())
+    ax.figure.draw_without_rendering()
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["$early", "middle", "late"]
+    image = ax.images[0].get_array()
+    assert np.allclose(image[:, [0, -1]], [[1, 0], [0.75, 0], [0, 1]])
+    assert np.mean(image[2] == 1) == pytest.approx(0.35, abs=0.01)  # the last x is the nearest from 6.5 on
+    with pytest.raises(ValueError, match=r"x must have shape \(5,\)"):
+        plot.heatmap(x[:3], curves.to_numpy())
+
+
+def test_one_group_of_a_fit_to_counts():
+    x, totals = np.arange(60), np.arange(60) + 5
+    fit = gs.fit_loess(x, x % 2 * totals // 2, groups=x % 2, family="binomial", totals=totals, span=0.8)
+    ax = plot.fit(fit, group=1, ax=Figure().subplots())
+    at, curve = ax.lines[-1].get_data()
+    assert np.allclose(curve, fit.predict(at)[1])
+    with pytest.raises(ValueError, match="group must be one of the fit's 2 labels"):
+        plot.fit(fit)
