@@ -12,6 +12,9 @@ nav:
   - Smoothing:
       - regression.md
       - fits.md
+      - trends.md
+      - counts.md
+      - groups.md
       - grids.md
   - Correcting omics tables:
       - drift.md

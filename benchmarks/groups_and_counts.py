@@ -18,10 +18,12 @@ GROUPS_GOAL, COUNTS_GOAL = 3, 200
 HEADER = "| Work | Ours | Peer | Ratio | Goal | Difference |\n|---|--:|--:|--:|--:|--:|"
 LOCFIT = """
 suppressMessages(library(locfit))
-data <- as.matrix(read.table("in.txt")); at <- scan("at.txt", quiet = TRUE); x <- data[, 1]; totals <- data[, 2]
+data <- as.matrix(read.table("in.txt")); at <- scan("at.txt", quiet = TRUE)
+x <- data[, 1]; totals <- data[, 2]
 one <- function(y) predict(if ("{family}" == "poisson")
     locfit.raw(x, y, family = "poisson", base = log(totals), alpha = 0.3, deg = {degree}, ev = at) else
-    locfit.raw(x, y, family = "binomial", weights = totals, alpha = 0.3, deg = {degree}, ev = at), where = "fitp")
+    locfit.raw(x, y, family = "binomial", weights = totals, alpha = 0.3, deg = {degree}, ev = at),
+    where = "fitp")
 seconds <- system.time(fits <- suppressWarnings(apply(data[, -(1:2)], 2, one)))[["elapsed"]]
 write.table(format(fits, digits = 17), "out.txt", quote = FALSE, row.names = FALSE, col.names = FALSE)
 cat(seconds)

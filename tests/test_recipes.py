@@ -129,3 +129,39 @@ def test_stl_fills_gaps(recipes):
     found = np.array(recipes["stl"](y, 12, 7, 23, 13))
     assert_allclose(found[..., :3], [season[:, :3], level[:, :3]], atol=1e-6)
     assert np.isnan(found[..., 3]).all()
+
+
+@pytest.fixture(scope="module")
+def for_counts():
+    return pictures.run(pictures.DOCS / "counts.md")[0]
+
+
+@pytest.mark.parametrize(
+    ("lineage", "rising"), [("1", {"Mpo", "Elane", "Prtn3"}), ("2", {"Car2", "Fam132a"})]
+)
+def test_pseudotime_of_myeloid_progenitors(for_counts, real_data, lineage, rising):
+    cells = real_data("pseudotime_paul2015.csv.gz")
+    genes, trends = cells.iloc[:, 5:], for_counts["lineage_trends"]
+    time, own = cells["t" + lineage].to_numpy(), cells["w" + lineage].to_numpy()
+    _, curves, fit = trends(time, own, genes.to_numpy())
+    assert curves.min() > 0
+    assert set(genes.columns[np.argsort(curves[0] - curves[-1])[: len(rising)]]) == rising
+    assert np.sum(fit.test().qvalue < 0.01) > 200
+    shuffled = [np.random.default_rng(seed).permutation(time) for seed in range(4)]
+    assert 0.02 < np.mean([trends(x, own, genes.to_numpy())[2].test().pvalue < 0.05 for x in shuffled]) < 0.08
+
+
+def test_methylation_of_chromosome_22(for_counts, real_data):
+    table = real_data("meth_bsseq_chr22.csv.gz").to_numpy()[:6000]
+    shares = for_counts["methylation"](table[:, 0], table[:, 1:3], table[:, 3:])
+    assert ((shares >= 0) & (shares <= 1)).all()
+    assert_allclose((shares * table[:, 3:]).sum(axis=0), table[:, 1:3].sum(axis=0), rtol=0.01)
+
+
+def test_gc_bias_at_one_read_a_bin(for_counts, real_data):
+    bins = real_data("gc_hmmcopy_chr6.csv.gz")
+    reads, good = bins.iloc[:, 3:].to_numpy(), (bins["map"] > 0.9) & (bins.gc > 0)
+    thinned = np.random.default_rng(0).binomial(reads, 1 / reads[good].mean(axis=0))
+    ratios = for_counts["gc_corrected"](bins.gc.to_numpy(), bins["map"].to_numpy(), thinned)
+    by_gc = pd.DataFrame(ratios)[good].groupby(pd.qcut(bins.gc[good], 5, labels=False)).mean()
+    assert (by_gc.max() / by_gc.min() < 1.05).all()

@@ -6,6 +6,8 @@ That is the same likelihood, so gaps, weights and blocks need nothing of their o
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from .._backend.arrays import Array, HostArray, Index, namespace, to_host
 from .._backend.context import Context
 from .columns import Columns
@@ -58,7 +60,8 @@ def _checked_rates(family: str, counts: Array, totals: Array | None) -> Array:
         raise ValueError(
             f"with family={family!r}, y must hold counts, which are not negative; got {example:g}"
         )
-    found = counts if totals is None else counts / totals
+    with np.errstate(divide="ignore", invalid="ignore"):
+        found = counts if totals is None else counts / totals
     if family == "binomial" and (example := _example(found, found > 1)) is not None:
         trials = "totals, which is 1 by default" if totals is None else "totals"
         count = _example(xp.where(xp.isfinite(found), counts, xp.nan), found == example)

@@ -93,7 +93,7 @@ class Newton:
         return self._factorised(self._moments(self._family.variance(means)))
 
     def _moments(self, values: Array, count: int | None = None) -> Array:
-        """The sums of (w, r, k) values times masses and products of two terms, those with the constant first."""
+        """Sum (w, r, k) values times masses and two terms. Products with the constant come first."""
         return self._products[:, :count, :] @ (values * self._support.masses if self._own_masses else values)
 
     def _factorised(self, moments: Array) -> LDL:
