@@ -1,5 +1,6 @@
 """Array operations that the standard lacks, or that NumPy does much faster in its own way."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
@@ -8,6 +9,7 @@ import array_api_extra as xpx
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from .._config import settings
 from . import blas
 from .typing import NUMPY as NUMPY
 from .typing import Array as Array
@@ -43,6 +45,11 @@ def is_host(array: Array) -> bool:
 
 def is_cupy(array: Array) -> bool:
     return not isinstance(array, np.ndarray) and bool(compat.is_cupy_array(array))
+
+
+def compiles(array: Array) -> bool:
+    """Whether our own kernels may work on `array`."""
+    return is_cupy(array) and settings.get().compiled is not False
 
 
 def to_host(array: Any) -> HostArray:
@@ -115,11 +122,48 @@ def gather(array: Array, index: Index) -> Array:
     if xp is np or is_cupy(array):
         array = unrepeated(array)
     groups, rows, *rest = array.shape
+    if groups > 1 and compiles(array):
+        from .cuda_rows import take_from_rows
+
+        taken = take_from_rows(xp.reshape(array, (groups, rows, math.prod(rest))), index)
+        return xp.reshape(taken, (*taken.shape[:2], *rest))
     if groups > 1:
         index = index + rows * positions(groups, index)[:, None]
     # One flat take is several times faster than take_along_axis.
     taken = xp.take(xp.reshape(array, (groups * rows, *rest)), xp.reshape(index, (-1,)), axis=0)
     return xp.reshape(taken, (*index.shape, *rest))
+
+
+def take_rows(array: Array, index: Array) -> Array:
+    """``array[index]`` along the first axis, for positions of any shape."""
+    if isinstance(array, np.ndarray):
+        return cast(Array, array.take(index, axis=0))
+    xp = namespace(array)
+    return xp.reshape(xp.take(array, xp.reshape(index, (-1,)), axis=0), (*index.shape, *array.shape[1:]))
+
+
+def put_rows(array: Array, index: Array, values: Array) -> None:
+    """Set ``array[index] = values`` along the first axis, for distinct positions."""
+    if isinstance(array, np.ndarray) or is_cupy(array):
+        array[index] = values
+        return
+    # The standard has no assignment by positions.
+    xp, order, every_row = namespace(array), argsort(index), positions(array.shape[0], index)
+    slots = xp.minimum(xp.searchsorted(xp.take(index, order), every_row), index.shape[0] - 1)
+    source = xp.take(order, slots)
+    chosen = xp.reshape(xp.take(index, source) == every_row, (-1, *[1] * (array.ndim - 1)))
+    array[...] = xp.where(chosen, xp.take(values, source, axis=0), array)
+
+
+def running_totals(terms: Array, out: Array) -> None:
+    """Set `out`, which may be the `terms`, to their cumulative sums along the first axis."""
+    if isinstance(terms, np.ndarray) and terms[0].size >= 256:
+        # NumPy's own would stride down each column in turn, several times slower.
+        total: Any = 0.0
+        for term, place in zip(terms, np.asarray(out), strict=True):
+            total = np.add(total, term, out=place)
+    else:
+        out[...] = namespace(terms).cumulative_sum(terms, axis=0)
 
 
 def argsort(array: Array) -> Array:
@@ -186,6 +230,10 @@ def searchsorted(ordered: Array, values: Array, side: Literal["left", "right"] =
         ordered, values = contiguous(ordered), contiguous(values)
         if ordered.shape[0] == 1:
             return xp.searchsorted(ordered[0, :], values[0, :], side=side)[None, :]
+        if compiles(ordered):
+            from .cuda_rows import search_rows
+
+            return search_rows(ordered, values, right=side == "right")
     return cast(Array, xpx.searchsorted(cast(Any, ordered), cast(Any, values), side=side, xp=xp))
 
 

@@ -21,13 +21,13 @@ ADAPTIVE: bool = True
 GAUSSIAN: bool = False
 WEIGHTED: bool = False
 SQUARED: bool = False
-TREE: bool = False
 DAMPED: bool = False
 LEVERAGE: bool = False  # which extra there is, if not the slope
 DROPPED: bool = False
 FREEDOM: bool = False
 PROFILE: Any = None  # the kernel's formula
 WINDOW: Any = None  # `_local.kernels.window_rule`
+WIDE_VECTORS: Callable[[], Any] = tuple  # a hint to the compiler, for the function that calls it
 UNSIGNED: Callable[[Any], int] = int  # for an index, as a loop that allows negative ones is not vectorised
 
 
