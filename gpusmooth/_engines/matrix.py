@@ -110,7 +110,9 @@ class SmootherMatrix:
             fit = self.regress()(stack.tile).fit(None, slopes=slopes, leverage=leverage)
             return fit.map(lambda part: self.context.xp.astype(part, dtype, copy=False))
 
-        return self._remembered(f"entries {dtype} {slopes} {leverage}", stack, 1 + slopes, make)
+        return self._remembered(
+            f"entries {dtype} {slopes} {leverage}", stack, 1 + slopes * len(self.geometry.x), make
+        )
 
     def _remembered(self, kind: str, stack: Stack, matrices: int, make: Callable[[], Made]) -> Made:
         key = (kind, stack.targets.start)
@@ -143,7 +145,9 @@ class SmootherMatrix:
                 for factor, entries in zip(factors, matrices, strict=False):
                     entries = xp.where(xp.isnan(entries), 0.0, entries)
                     for part, within in stack.parts:
-                        add_at(total, part.rows, entries[within].mT @ factor[:, part.targets, :])
+                        product = entries[within].mT @ factor[:, part.targets, :]
+                        for first in range(0, product.shape[0], groups):  # slopes have several
+                            add_at(total, part.rows, product[first : first + groups, ...])
         return total
 
     def fit(
@@ -161,7 +165,7 @@ class SmootherMatrix:
         tiling, shape = self.tiling, (y.shape[0], self.geometry.at[0].shape[1])
         fit = Fit(
             empty((*shape, y.shape[2]), y),
-            empty((*shape, y.shape[2]), y) if slopes else None,
+            empty((len(self.geometry.x) * shape[0], shape[1], y.shape[2]), y) if slopes else None,
             empty((*shape, 1), y) if leverage else None,
         )
         if self.columns == 1:
@@ -211,7 +215,7 @@ class SmootherMatrix:
         shape = (self.geometry.at[0].shape[1], y.shape[2])
         gram = empty((len(lower_triangle(method.terms)), *shape), y)
         right = empty((method.terms, *shape), y)
-        at_target = empty((1 + slopes, method.terms, shape[0], 1), y)
+        at_target = empty((1 + slopes * method.predictors, method.terms, shape[0], 1), y)
 
         def accumulate(stack: Stack) -> None:
             matrices, terms = self._remembered(

@@ -48,7 +48,7 @@ def solve_moments(geometry: Geometry, gram: Array, right: Array, at_target: Arra
         *fits, doubtful = elementwise(_solve, gram, *fixed)(*arrays)
     else:
         *fits, doubtful = _solve(xp, *fixed, *arrays)
-    slopes = fits[1][None, ...] if outputs > 1 else None
+    slopes = xp.stack(fits[1:]) if outputs > 1 else None
     return Fit(fits[0][None, ...], slopes, doubtful=None if doubtful is None else xp.any(doubtful, axis=0))
 
 

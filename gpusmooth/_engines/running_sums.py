@@ -163,7 +163,7 @@ class RunningSums(SmootherMatrix):
 
         systems = LDL([moments[i + j] for i, j in lower_triangle(degree + 1)], degree + 1)
         coefficients = systems.solve(list(sides))
-        readouts = terms_at([(at - centre) * unit], degree, unit if slopes else None)
+        readouts = terms_at([(at - centre) * unit], degree, [unit] if slopes else ())
         outputs = [
             sum(c * factor for c, factor in zip(coefficients, readout, strict=True)) for readout in readouts
         ]

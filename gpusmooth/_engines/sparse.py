@@ -56,23 +56,24 @@ class SparseProducts(SmootherMatrix):
         leverage: bool = False,
     ) -> Fit:
         matrix, row_order = y.matrix, y.row_order
-        sums = np.zeros((1 + slopes, 1, self.geometry.at[0].shape[1], matrix.shape[1]))
+        sums = np.zeros((1 + slopes * len(self.geometry.x), self.geometry.at[0].shape[1], matrix.shape[1]))
         stored = np.diff(matrix.indptr)
         # A run of rows this long repays adding up its sums, yet reaches few more targets than one row does.
         most = self.context.batch(8 * 24, tuning.SPARSE_RUN_STORED * max(matrix.shape[1], 2**12))
 
         def multiply(stack: Stack) -> None:
             targets, rows = stack.tile.targets, row_order[stack.tile.rows].reshape(-1)
-            entries = self.entries(stack, np.float64, slopes=slopes)
+            fit = self.entries(stack, np.float64, slopes=slopes)
+            entries = [block for output in fit if output is not None for block in np.asarray(output)]
             cuts = np.flatnonzero(np.diff(np.cumsum(stored[rows]) // most)) + 1
             for start, stop in zip([0, *cuts], [*cuts, len(rows)], strict=True):
                 run = matrix[rows[start:stop]]
-                for total, block in zip(sums, entries, strict=False):
-                    self._add_product(total[0, targets], np.asarray(block)[0, :, start:stop], run)
+                for total, block in zip(sums, entries, strict=True):
+                    self._add_product(total[targets], block[:, start:stop], run)
 
         for stacks, share in self.tiling.batches():
             self.context.map(multiply, stacks, share)
-        return Fit(*map(self.tiling.from_tile_order, sums))
+        return Fit(sums[:1], sums[1:] if slopes else None).map(self.tiling.from_tile_order)
 
     def _add_product(self, sums: HostArray, entries: HostArray, run: Any) -> None:
         """Add (t, r) entries of L times a CSR `run` of r rows to the (t, k) sums."""

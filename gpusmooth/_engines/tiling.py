@@ -22,7 +22,6 @@ from .._backend.arrays import (
     slices,
     to_device_of,
     to_host,
-    unsort,
 )
 from .._local.geometry import Geometry, Tile, wrapped
 from .._local.kernels import Windows, window_rule
@@ -93,7 +92,8 @@ class Tiling:
                 host_at = np.concatenate([to_host(axis) for axis in geometry.at])
                 order = _spatial_order(host_at)
                 self._host_at = host_at[:, order]
-                self._order = to_device_of(order[None, :], geometry.at[0])
+                self._order = to_device_of(order, geometry.at[0])
+                self._places = to_device_of(np.argsort(order), geometry.at[0])
                 geometry = geometry._replace(at=tuple(gather(axis, self._order) for axis in geometry.at))
             else:
                 self._stacks = [Stack.of(tile, groups, rows) for tile in whole_rows(geometry, size)]
@@ -117,7 +117,7 @@ class Tiling:
         return array if self._order is None else gather(array, self._order)
 
     def from_tile_order(self, array: Array) -> Array:
-        return array if self._order is None else unsort(array, self._order)
+        return array if self._order is None else gather(array, self._places)
 
     def _spatial_stacks(self) -> Iterator[Stack]:
         """Halve the targets again and again as in a k-d tree, each time discarding the rows out of reach."""

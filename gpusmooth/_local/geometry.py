@@ -199,7 +199,7 @@ class Fit(NamedTuple):
     """One pass of local fits. What was not asked for is None."""
 
     values: Array  # (g, m, k)
-    slopes: Array | None = None  # (g, m, k)
+    slopes: Array | None = None  # (d·g, m, k): those along the first of d predictors, then the next
     leverage: Array | None = None  # (g, m, 1): what a row of weight 1 at the target counts in its value
     doubtful: Array | None = (
         None  # (k,): columns whose own weights need a geometry of their own to be accurate
@@ -235,7 +235,7 @@ class Fitter(Protocol):
         """
 
     def rmatmul(self, values: Array, slopes: Array | None = None) -> Array:
-        """The transpose of a plain fit: (g, n, k) from (g, m, k) factors on its values and slopes.
+        """The transpose of a plain fit: (g, n, k) from factors on its values and slopes, shaped like them.
 
         An empty window adds nothing.
         """

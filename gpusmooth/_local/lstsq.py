@@ -30,17 +30,19 @@ def monomials(coordinates: Sequence[Array], degree: int) -> list[Array]:
     return terms
 
 
-def terms_at(coordinates: Sequence[Array], degree: int, slope_unit: Any = None) -> list[list[Array]]:
-    """What to multiply the coefficients by for the polynomial's value at `coordinates`, then for its slope.
+def terms_at(coordinates: Sequence[Array], degree: int, slope_units: Sequence[Any] = ()) -> list[list[Array]]:
+    """What to multiply the coefficients by for the polynomial's value at `coordinates`, then for each slope.
 
-    The slope, in one predictor, is wanted if `slope_unit`, d coordinate / dx, is given.
+    Slopes are wanted if `slope_units`, d coordinate / dx for each predictor, are given.
     """
     one = namespace(coordinates[0]).ones_like(coordinates[0])
-    for_value = [one, *monomials(coordinates, degree)]
-    if slope_unit is None:
-        return [for_value]
-    for_slope = [0.0 * one, slope_unit * one, 2.0 * slope_unit * coordinates[0]]
-    return [for_value, for_slope[: degree + 1]]
+    outputs = [[one, *monomials(coordinates, degree)]]
+    for along, unit in enumerate(slope_units):
+        linear = [(unit if i == along else 0.0) * one for i in range(len(coordinates))]
+        pairs = combinations_with_replacement(zip(coordinates, linear, strict=True), 2)
+        quadratic = [a * slope_b + b * slope_a for (a, slope_a), (b, slope_b) in pairs]
+        outputs.append([0.0 * one, *linear, *quadratic][: len(outputs[0])])
+    return outputs
 
 
 class Basis(NamedTuple):
@@ -48,7 +50,7 @@ class Basis(NamedTuple):
 
     at_rows: Array  # (terms, g, t, r)
     weighted: Array  # the same times weights that sum to 1; NaN for an empty window
-    at_target: Array  # (g, t, 1 or 2, terms): their values and, if wanted, their slopes
+    at_target: Array  # (g, t, 1 or 1 + d, terms): their values and, if wanted, their slopes
     kept: list[Array]  # (g, t, 1) for each term but the constant
 
 
@@ -81,7 +83,8 @@ class WeightedLeastSquares(NamedTuple):
             stable = self._one_window_each(group, target)._by_gram_schmidt(y, robust, slopes, leverage)
             for output, better in zip(fit, stable, strict=True):
                 if output is not None and better is not None:
-                    output[group, target] = better[:, 0]
+                    layers = np.arange(0, output.shape[0], len(sound))[:, None]  # slopes have several
+                    output[(layers + group).ravel(), np.tile(target, len(layers))] = better[:, 0]
         return fit
 
     def weights(self, robust: Array | None) -> Array:
@@ -100,10 +103,10 @@ class WeightedLeastSquares(NamedTuple):
         weights = self.weights(robust)
         xp = namespace(weights)
         weights = weights / xp.sum(weights, axis=-1, keepdims=True)
-        rows, targets, unit = self._standardised(weights)
+        rows, targets, units = self._standardised(weights)
         raw_terms = monomials(rows, self.degree)
         # Values at the target follow each term's rows through the same steps.
-        outputs = terms_at(targets or [unit], self.degree, unit if slopes else None)
+        outputs = terms_at(targets or units, self.degree, units if slopes else ())
         at_target = xp.stack([xp.concat(output, axis=-1) for output in outputs], axis=-2)
         at_rows = empty((1 + len(raw_terms), *weights.shape), weights)
         weighted = empty(at_rows.shape, weights)
@@ -125,11 +128,11 @@ class WeightedLeastSquares(NamedTuple):
             at_target[..., i : i + 1] = target_term * normalise[..., None]
         return Basis(at_rows, weighted, at_target, kept)
 
-    def _standardised(self, weights: Array) -> tuple[list[Array], list[Array], Array]:
-        """Rows and targets at mean 0 and variance 1 in each window; and the last predictor's unit."""
+    def _standardised(self, weights: Array) -> tuple[list[Array], list[Array], list[Array]]:
+        """Rows and targets at mean 0 and variance 1 in each window; and each predictor's unit."""
         xp = namespace(weights)
         rounding = self.windows.rounding[..., None]
-        rows, targets, unit = [], [], xp.ones_like(rounding)
+        rows, targets, units = [], [], []
         for offset in offsets_to_rows(self.x, self.at, self.periods) if self.degree else ():
             # Damping looks at rejected rows too. The weights of proxy points may be negative.
             offset = xp.where(xp.abs(self.kernel_weights if self.damped else weights) > 0, offset, 0.0)
@@ -142,15 +145,16 @@ class WeightedLeastSquares(NamedTuple):
             standardise = xp.where(varies, 1.0 / spread, 0.0)
             rows.append(offset * standardise)
             targets.append(-centre * standardise)
-            unit = xp.where(varies, standardise / extent, 0.0)
-        return rows, targets, unit
+            units.append(xp.where(varies, standardise / extent, 0.0))
+        return rows, targets, units or [xp.ones_like(rounding)] * len(self.x)
 
     def _by_gram_schmidt(self, y: Array | None, robust: Array | None, slopes: bool, leverage: bool) -> Fit:
         xp = namespace(self.kernel_weights)
         basis = self.basis(robust, slopes=slopes)
         readout = self._damped_readout(basis)
         matrices = xp.unstack(readout @ _by_window(basis.weighted), axis=-2)
-        fit = Fit(*(matrix if y is None else matrix @ y for matrix in matrices))
+        values, *along = (matrix if y is None else matrix @ y for matrix in matrices)
+        fit = Fit(values, xp.concat(along) if slopes else None)
         if not leverage:
             return fit
         own = dot(readout[..., 0, :], basis.at_target[..., 0, :])
@@ -202,7 +206,7 @@ class WeightedLeastSquares(NamedTuple):
 
         gram = LDL(list(moments[: len(entries)]), len(terms))
         outputs, leverages = [], None
-        for target_terms in terms_at(targets, self.degree, unit if slopes else None):
+        for target_terms in terms_at(targets, self.degree, [unit] * len(targets) if slopes else ()):
             solution = np.array(gram.solve(target_terms))
             if leverages is None and (leverage or self.damped):
                 leverages = (solution * target_terms).sum(axis=0)[..., None]
@@ -216,7 +220,9 @@ class WeightedLeastSquares(NamedTuple):
         sound = gram.sound() & np.isfinite(moments[-1]) & one_turn
         if self.damped and leverages is not None:
             sound &= ~may_need_damping(leverages[..., 0], moments[0])
-        fit = Fit(outputs[0], outputs[1] if slopes else None, leverages if leverage else None)
+        fit = Fit(
+            outputs[0], np.concatenate(outputs[1:]) if slopes else None, leverages if leverage else None
+        )
         return fit, np.asarray(sound)
 
     def _one_window_each(self, group: HostArray, target: HostArray) -> "WeightedLeastSquares":
