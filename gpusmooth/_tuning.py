@@ -105,6 +105,9 @@ TOP_K_GROUP_ROWS = 16  # that are first judged by the nearest of them
 MOMENT_TILE_TARGETS = 24  # fewer, since each wasted row costs several products
 GPU_TILE_TARGETS = 64  # cuBLAS works in multiples of this
 PROXY_TILE_TARGETS = 128
+BLEND_PAIRS = 2**15  # of targets and vertices in the interpolated surface, which stay in cache
+GPU_BLEND_PAIRS = 2**24
+BLEND_TARGETS = 128  # that share one product with their vertices
 UNBANDED_ROWS = 40  # so few are not worth cutting into bands
 SPARSE_RUN_STORED = 64  # for each feature, in the rows that one sparse product takes
 

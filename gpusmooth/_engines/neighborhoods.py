@@ -31,7 +31,13 @@ class SparseNeighborhoods(SmootherMatrix):
 
     @staticmethod
     def supports(work: Workload) -> bool:
-        return work.device == "cpu" and work.method.predictors > 1 and work.one_matrix and work.plain_fit
+        return (
+            work.device == "cpu"
+            and work.method.predictors > 1
+            and work.one_matrix
+            and work.plain_fit
+            and not work.method.interpolate
+        )
 
     @staticmethod
     def seconds(work: Workload) -> float:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # With one predictor and more rows than this, what depends on x alone is interpolated between some targets.
 EXACT_ROWS = 10_000
 SAMPLED_TARGETS = 1000  # roughly how many that takes
-# Vertices of the interpolated surface in a window.
+# Vertices of the interpolated surface in a window. Each further predictor doubles them.
 VERTICES = 10
 
 # What is needed of the smoother matrix L beyond its products with y: its diagonal, L∘L, or tr M².
@@ -61,7 +61,8 @@ class Workload(NamedTuple):
     def local_fits(self) -> float:
         """For one feature, over all passes."""
         if self.method.interpolate:
-            return (1 + self.method.iterations) * self.rows * VERTICES / max(self.window, VERTICES)
+            vertices = VERTICES << (self.method.predictors - 1)
+            return (1 + self.method.iterations) * self.rows * vertices / max(self.window, vertices)
         return self.candidates * self.targets + self.method.iterations * self.rows
 
     @property

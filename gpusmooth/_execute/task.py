@@ -12,7 +12,7 @@ from .._data.table import Table
 from .._engines.matrix import SmootherMatrix
 from .._engines.protocol import Needs, Workload
 from .._local.geometry import Geometry
-from .._local.interpolate import InterpolatedSurface
+from .._local.interpolate import interpolated_surface
 from .._local.method import Method
 from .._local.smoother import Block, Smoother, prepared
 
@@ -63,7 +63,7 @@ FIT = Task(
 
 def _transposed(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
     ready = prepared(geometry)[0]
-    matrix = InterpolatedSurface(ready, matrix_of, 1) if ready.method.interpolate else matrix_of(ready)
+    matrix = interpolated_surface(ready, matrix_of, 1) if ready.method.interpolate else matrix_of(ready)
 
     def work(block: Block) -> SimpleNamespace:
         assert block.upstream is not None

@@ -1,22 +1,24 @@
 """R's default surface: exact fits at the vertices of a median-split tree, and cubics between them.
 
-From Cleveland and Grosse 1991, Stat Comput 1:47, for one predictor.
+From Cleveland and Grosse 1991, Stat Comput 1:47. One predictor is here, and several are in `blending`.
 """
 
-import numpy as np
-
 from .._backend.arrays import Array, gather, namespace, positions, searchsorted, to_device_of, to_host
-from .geometry import Fit, Geometry, Prepare, bounding_box
+from .blending import BlendedSurface
+from .geometry import Fit, Fitter, Geometry, Prepare, bounding_box
+from .kd_tree import MARGIN, rows_in_a_cell
 
-# A cell is split while it holds more than this share of a window's rows.
-CELL = 0.2
-# The tree's box reaches past the data by this share of their range.
-MARGIN = 0.005
-MOST_PREDICTORS = 1
+MOST_PREDICTORS = 4
 
 
-class InterpolatedSurface:
-    """A `Fitter` that blends the values and slopes of another, and has no slopes or leverage of its own."""
+def interpolated_surface(geometry: Geometry, prepare: Prepare, passes: int) -> Fitter:
+    """A fitter that joins the values and slopes of another, and has no slopes or leverage of its own."""
+    surface = PiecewiseCubic if geometry.method.predictors == 1 else BlendedSurface
+    return surface(geometry, prepare, passes)
+
+
+class PiecewiseCubic:
+    """Sorted rows need no search, so the trees of all geometries are built together, on their device."""
 
     def __init__(self, geometry: Geometry, prepare: Prepare, passes: int) -> None:
         (at,) = geometry.at
@@ -83,14 +85,10 @@ def _tree_vertices(geometry: Geometry) -> Array:
     margin = MARGIN * (high - low)
     floor = low - margin
     top = high + margin
-    if geometry.method.neighbors is None:
-        most = geometry.counts * (geometry.widths * CELL)
-    else:
-        most = geometry.neighbors * CELL
     # Each cell holds the rows from `first` to `last`, inclusive, and runs from `floor` to `ceiling`.
     last = to_device_of(geometry.counts[:, None] - 1, x)
     first, ceiling, vertices = xp.zeros_like(last), top, [floor, top]
-    crowded = geometry.column(np.maximum(most.astype(np.int64), 1))
+    crowded = geometry.column(rows_in_a_cell(geometry))
     while True:
         cut = _cut(x, first, last)
         vertex = gather(x, cut)

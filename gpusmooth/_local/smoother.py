@@ -10,7 +10,7 @@ import numpy as np
 from .._backend.arrays import Array, HostArray, namespace, positions
 from .extrapolate import held_within, hide_outside, hold_columns
 from .geometry import Fit, Fitter, Geometry, Points, Prepare, fitted_box
-from .interpolate import InterpolatedSurface
+from .interpolate import interpolated_surface
 from .pipeline import robustness_weights
 from .robust import ARITHMETIC_SHARE, mean_over_rows, median_over_rows, residual_size
 
@@ -54,7 +54,7 @@ class Smoother:
 
         def fitter(geometry: Geometry, passes: int) -> Fitter:
             if method.interpolate:
-                return InterpolatedSurface(geometry, prepare, passes)
+                return interpolated_surface(geometry, prepare, passes)
             return prepare(geometry, passes)
 
         if geometry.at is geometry.x:

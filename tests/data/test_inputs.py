@@ -164,7 +164,7 @@ def test_too_small_a_span_names_the_smallest(rows, degree, smallest):
         ({"kernel": "box"}, ValueError, "kernel must be one of 'tricube'.*got 'box'"),
         ({"sigma_ratio": 0}, ValueError, "sigma_ratio must be positive"),
         ({"extrapolate": "linear"}, ValueError, "extrapolate must be one of"),
-        ({"x": np.ones((20, 2)), "surface": "interpolate"}, ValueError, "needs one predictor"),
+        ({"x": np.ones((20, 5)), "surface": "interpolate"}, ValueError, "at most 4 predictors"),
         ({"paired": "no"}, TypeError, "paired must be True or False"),
         ({"axis": 1}, ValueError, "axis.*from -1 to 0; got 1"),
         ({"device": "gpu"}, ValueError, "device must be.*got 'gpu'"),
