@@ -227,14 +227,17 @@ def abs_in_place(array: Array) -> Array:
 def zero_unless(xp: Namespace, condition: Array, values: Array) -> Array:
     """``where(condition, values, 0)``, which may overwrite the values."""
     if isinstance(values, np.ndarray):
-        np.copyto(values, 0.0, where=~condition)
+        # A masked copy is eight times as slow if the condition changes at random, as in several predictors.
+        bits = values.view(f"i{values.itemsize}")
+        bits *= condition
         return values
     return xp.where(condition, values, 0.0)
 
 
 def differences(rows: Array, targets: Array) -> Array:
     """(g, r) rows minus (g, t) targets, with shape (g, t, r)."""
-    if not isinstance(rows, np.ndarray) or rows.shape[1] > 2048 or rows.size * targets.shape[1] < 2**15:
+    small = targets.shape[1] == 1 or rows.size * targets.shape[1] < 2**15
+    if not isinstance(rows, np.ndarray) or rows.shape[1] > 2048 or small:
         return rows[:, None, :] - targets[..., None]
     # NumPy broadcasts short rows slowly. This product rounds the same way, in a third of the time.
     left, right = np.ones((*targets.shape, 2)), np.ones((len(rows), 2, rows.shape[1]))

@@ -4,13 +4,15 @@ The normal equations are fast, and square the problem's condition number. So win
 of digits are solved by Gram-Schmidt on their rows instead, which also decides what terms are dropped.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, dot, empty, is_host, namespace
+from .. import _tuning as tuning
+from .._backend.arrays import Array, HostArray, dot, empty, is_host, namespace, slices
 from .damping import may_need_damping, term_shares
 from .geometry import Box, Fit, Periods, Points, offsets_to_rows, part_of_box, wrapped
 from .kernels import Windows
@@ -77,10 +79,16 @@ class WeightedLeastSquares(NamedTuple):
             # Picking out the unsound windows, as below, would wait for the device at every tile.
             return self._by_gram_schmidt(y, robust, slopes, leverage)
         fit, sound = self._by_normal_equations(y, robust, slopes, leverage)
-        if not sound.all():
-            group, target = np.nonzero(~sound)
-            y, robust = (None if array is None else array[group] for array in (y, robust))
-            stable = self._one_window_each(group, target)._by_gram_schmidt(y, robust, slopes, leverage)
+        if sound.all():
+            return fit
+        unsound = np.argwhere(~sound)
+        cells = self.x[0].shape[1] * math.comb(len(self.x) + self.degree, self.degree)
+        for some in slices(len(unsound), tuning.GRAM_SCHMIDT_CELLS // cells):
+            group, target = unsound[some].T
+            own_y, own_robust = (None if array is None else array[group] for array in (y, robust))
+            stable = self._one_window_each(group, target)._by_gram_schmidt(
+                own_y, own_robust, slopes, leverage
+            )
             for output, better in zip(fit, stable, strict=True):
                 if output is not None and better is not None:
                     layers = np.arange(0, output.shape[0], len(sound))[:, None]  # slopes have several
@@ -194,27 +202,27 @@ class WeightedLeastSquares(NamedTuple):
             centre = np.asarray(x).sum(axis=1, keepdims=True) / x.shape[1]
             rows.append((x - centre) * unit)
             targets.append((at - centre) * unit)
-        terms: list[Any] = [1.0, *monomials(rows, self.degree)]
+            if not self.degree:
+                break  # a mean needs no coordinates, and one gives the shapes
+        terms = monomials(rows, self.degree)
         weights = np.ones_like(rows[0]) if self.prior is None else self.prior
         if robust is not None:
             weights = weights * robust
-        weighted = [weights, *(weights * term for term in terms[1:])]
-        entries = [weighted[i] * terms[j] if j else weighted[i] for i, j in lower_triangle(len(terms))]
-        products = np.array(entries if y is None else entries + [term * y[..., 0] for term in weighted])
-        moments = np.empty((len(products), *targets[0].shape))
-        np.matmul(products.swapaxes(0, 1), kernel.mT, out=moments.swapaxes(0, 1))
+        weighted = np.array([weights, *(weights * term for term in terms)])
+        moments = _moments(kernel, weighted, terms, y)
+        entries = len(lower_triangle(len(weighted)))
 
-        gram = LDL(list(moments[: len(entries)]), len(terms))
+        gram = LDL(list(moments[:entries]), len(weighted))
         outputs, leverages = [], None
-        for target_terms in terms_at(targets, self.degree, [unit] * len(targets) if slopes else ()):
+        for target_terms in terms_at(targets, self.degree, [unit] * len(self.x) if slopes else ()):
             solution = np.array(gram.solve(target_terms))
             if leverages is None and (leverage or self.damped):
                 leverages = (solution * target_terms).sum(axis=0)[..., None]
             if y is None:
-                output = solution.transpose(1, 2, 0) @ products[: len(terms)].swapaxes(0, 1)
+                output = solution.transpose(1, 2, 0) @ weighted.swapaxes(0, 1)
                 output *= kernel
             else:
-                output = (solution * moments[len(entries) :]).sum(axis=0)[..., None]
+                output = (solution * moments[entries:]).sum(axis=0)[..., None]
             outputs.append(output)
         # Products for a far row may overflow, and its weight of 0 would then not remove it.
         sound = gram.sound() & np.isfinite(moments[-1]) & one_turn
@@ -238,6 +246,25 @@ class WeightedLeastSquares(NamedTuple):
             part_of_box(self.damped, group),
             self.periods and tuple(None if period is None else period[group] for period in self.periods),
         )
+
+
+def _moments(kernel: HostArray, weighted: HostArray, terms: list[Any], y: Array | None) -> HostArray:
+    """The (entries, g, t) Gram entries in the order of `lower_triangle`, then any right-hand sides.
+
+    `weighted` holds the (g, r) weights, and their products with the `terms` above the constant.
+    """
+    moments = None
+    for rows in slices(kernel.shape[2], tuning.MOMENT_ROWS):
+        own = weighted[..., rows]
+        products = [own, *(own[j:] * term[:, rows] for j, term in enumerate(terms, start=1))]
+        if y is not None:
+            products.append(own * y[:, rows, 0])
+        stacked = np.concatenate(products)
+        part = np.empty((len(stacked), *kernel.shape[:2]))
+        np.matmul(stacked.swapaxes(0, 1), kernel[..., rows].mT, out=part.swapaxes(0, 1))
+        moments = part if moments is None else moments + part
+    assert moments is not None
+    return moments
 
 
 def _mean(weights: Array, values: Array) -> Array:
