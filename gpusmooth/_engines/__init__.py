@@ -4,23 +4,27 @@
 """
 
 from .cuda import CudaLoops, CudaProducts
-from .neighborhoods import SparseNeighborhoods
+from .neighborhoods import OwnNeighborhoods, SparseNeighborhoods
 from .numba import NumbaLoops, NumbaOwnTiles, NumbaSharedTiles
 from .protocol import Engine
 from .proxies import ProxyPoints
 from .running_sums import RunningSums
 from .sparse import SparseProducts
 from .tiles import OwnTiles, SharedTiles
+from .wide import WideOwnTiles, WideSharedTiles
 
 # Of two with the same estimate, the first is chosen.
 ENGINES: tuple[Engine, ...] = (
     SharedTiles,
     NumbaSharedTiles,
     SparseProducts,
+    WideSharedTiles,
     SparseNeighborhoods,
     CudaProducts,
     OwnTiles,
     NumbaOwnTiles,
+    WideOwnTiles,
+    OwnNeighborhoods,
     RunningSums,
     ProxyPoints,
     NumbaLoops,

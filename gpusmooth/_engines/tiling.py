@@ -87,7 +87,9 @@ class Tiling:
             else:
                 self._stacks = [Stack.of(tile, groups, rows) for tile in tiles]
         else:
-            if groups == 1 and rows * targets > size.start_pairs:
+            # A surface's few vertices lie all over the rows, so no tile of them could leave any out.
+            scattered = geometry.method.interpolate and 8 * geometry.neighbors[0] > rows
+            if groups == 1 and rows * targets > size.start_pairs and not scattered:
                 self._host_x = np.concatenate([to_host(axis) for axis in geometry.x])
                 host_at = np.concatenate([to_host(axis) for axis in geometry.at])
                 order = _spatial_order(host_at)

@@ -78,6 +78,9 @@ EXPECTED = {
     "numba_shared_tiles": ("numpy", 2, 0, 0),
     "numba_own_tiles": ("numpy", 2, 0, 0),
     "sparse_neighborhoods": ("numpy", 2, 0, 0),
+    "own_neighborhoods": ("numpy", 2, 0, 0),
+    "wide_shared_tiles": ("numpy", 2, 0, 0),
+    "wide_own_tiles": ("numpy", 2, 0, 0),
     "cuda_products": ("cupy", 1, 0, 0),
     "cuda_loops": ("cupy", 1, 0, 0),
 }

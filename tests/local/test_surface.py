@@ -31,7 +31,7 @@ R_FITS = {
     "four": (X, {}),
     "four_limited": (X, {"span": 0.25, "degree": 1}),
 }
-ENGINES = ["shared_tiles", "own_tiles"]
+ENGINES = ["shared_tiles", "own_tiles", "wide_shared_tiles", "sparse_neighborhoods"]
 
 
 def assert_equals_r(fits, name):
