@@ -14,8 +14,9 @@ from .._data.table import Table
 from .._engines.protocol import Workload
 from .blocks import TableBlocks, blocks_of
 from .groups import Gaps, Group, estimate, optimistic_group, own_group, shared_groups
+from .in_place import fit_in_place
 from .plan import Plan, Returned, log, plan
-from .task import Task
+from .task import FIT, Task
 
 
 def plan_table(
@@ -92,6 +93,11 @@ def _run_group(
         first = int(group.features[0])
         count = int(gaps.counts[first]) if gaps and group.gaps == "same" else blocks.usable_rows
         shared, order = blocks.arrange_shared(first, count)
+        if (
+            task is FIT
+            and (left := fit_in_place(blocks.table, shared, group, results["values"], context)) is not None
+        ):
+            return left
         if group.gaps == "as weights":
             # To a column, a target at another's row is not one of its own.
             shared = shared._replace(geometry=shared.geometry._replace(at=(*shared.geometry.at,)))
