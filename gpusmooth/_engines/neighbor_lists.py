@@ -146,6 +146,7 @@ class NeighborLists:
             whole.neighbors,
             weights=weights,
             damped=damped,
+            units=whole.units,
         )
         return Neighborhoods(targets, rows, local_regression(each, TopK(each), Tile.whole()))
 

@@ -20,7 +20,7 @@ from .matrix import SmootherMatrix
 from .moments import moment_matrices, solve_moments
 from .neighbor_lists import Neighborhoods, NeighborLists, Part, uses_tree
 from .protocol import Blocking, Workload, blocking_for_own_windows
-from .tiles import products_in_a_pass
+from .tiles import OwnTiles, products_in_a_pass
 from .tiling import Stack
 
 Made = TypeVar("Made")
@@ -67,6 +67,8 @@ class SparseRows:
 
 class _SparseMatrix(SmootherMatrix):
     """For one geometry, in NumPy or CuPy. Only `residual_traces`, which is given few rows, takes tiles."""
+
+    options = ("min_bandwidth",)
 
     @staticmethod
     def supports(work: Workload) -> bool:
@@ -302,6 +304,12 @@ class OwnNeighborhoods(_SparseMatrix):
 
     name = "own_neighborhoods"
     shared = False
+
+    def __new__(cls, work: Workload, context: Context, geometry: Geometry, passes: int = 1) -> Any:
+        """Its blocks hold one feature. A caller that has several geometries all the same gets tiles."""
+        if len(geometry.counts) > 1:
+            return OwnTiles(work, context, geometry, passes)
+        return super().__new__(cls)
 
     @staticmethod
     def seconds(work: Workload) -> float:

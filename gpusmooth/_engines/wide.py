@@ -6,11 +6,12 @@ So these tiles are long, and their first three steps are taken for a few targets
 
 import math
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from .. import _tuning as tuning
-from .._backend.arrays import Array, HostArray, slices
+from .._backend.arrays import HostArray, slices
 from .._backend.context import Context
 from .._local.geometry import Geometry, Tile
 from .._local.kernels import Windows, kernel_weights
@@ -23,6 +24,8 @@ from .tiling import TileSize
 
 
 class _LongTiles(SmootherMatrix):
+    options = ("min_bandwidth",)
+
     @staticmethod
     def supports(work: Workload) -> bool:
         """Not for a task that orthogonalises whole tiles, which would take far more memory."""
@@ -81,16 +84,18 @@ def _saved_share(work: Workload) -> float:
 
 
 def _regression(geometry: Geometry, tile: Tile) -> WeightedLeastSquares:
-    """`pipeline.local_regression` for one geometry."""
+    """`pipeline.local_regression`, with its first three steps for a few targets at a time."""
     from scipy.spatial.distance import cdist
 
     method, search = geometry.method, TopK(geometry)
     x, at, prior = geometry.within(tile)
-    rows, targets = (np.stack([axis[0, :] for axis in points], axis=1) for points in (x, at))
-    weights: HostArray = np.empty((1, len(targets), len(rows)))
-    windows = np.empty((len(Windows._fields), 1, len(targets)))
-    for part in slices(len(targets), tuning.WEIGHING_PAIRS // len(rows)):
-        distances: Array = cdist(targets[part], rows)[None]
+    rows, targets = (np.stack(cast(Any, points), axis=-1) for points in (x, at))
+    weights: HostArray = np.empty((*at[0].shape, x[0].shape[1]))
+    windows = np.empty((len(Windows._fields), *at[0].shape))
+    for part in slices(at[0].shape[1], tuning.WEIGHING_PAIRS // x[0].size):
+        distances = weights[:, part]
+        for group, out in enumerate(distances):
+            cdist(targets[group, part], rows[group], out=out)
         own = slice(tile.targets.start + part.start, tile.targets.start + part.stop)
         found = search.windows(Tile(own, tile.rows), distances)
         windows[..., part] = found

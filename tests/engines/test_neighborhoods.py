@@ -204,3 +204,14 @@ def test_the_transpose(device, surface):
         gradient = to_host(worker(Block(upstream_there, 0.0, upstream=upstream_there)).gradient)
     matrix = gs.loess(x[0], np.eye(200), span=0.1, normalize=False, surface=surface)
     assert_allclose(gradient[0], matrix.T @ upstream[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("engine", [*ENGINES, "wide_shared_tiles", "wide_own_tiles"])
+def test_a_floor_under_the_bandwidth(caplog, engine):
+    x, y = points("normal", 2), np.random.default_rng(7).normal(size=(ROWS, 2))
+    options = {"neighbors": 12, "min_bandwidth": 0.4, "normalize": False}
+    with use_engines(engine), caplog.at_level("DEBUG", "gpusmooth"):
+        fit = gs.loess(x, y, **options)
+    assert taken_by(caplog) == {engine}
+    with use_engines("own_tiles"):
+        assert_allclose(fit, gs.loess(x, y, **options), atol=1e-10)

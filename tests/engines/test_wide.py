@@ -1,0 +1,32 @@
+"""Long tiles, on more rows than the least squares take at once."""
+
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose
+
+import gpusmooth as gs
+from gpusmooth._config import use_engines
+
+ROWS = 9000
+
+
+@pytest.mark.parametrize("engine", ["wide_shared_tiles", "wide_own_tiles"])
+@pytest.mark.parametrize("collinear", [False, True])
+def test_a_wide_quadratic(engine, collinear):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((ROWS, 3)), rng.normal(size=(ROWS, 2))
+    if collinear:  # every window is then orthogonalised
+        x[:, 2] = x[:, 0] - x[:, 1]
+    options = {"span": 0.6, "degree": 2, "weights": rng.uniform(0.5, 2, ROWS)}
+    with use_engines(engine):
+        fit = gs.loess(x, y, at=x[:40], **options)
+    assert_allclose(fit[::8, 0], reference.loess(x, y[:, 0], at=x[:40:8], **options), atol=1e-10)
+
+
+def test_a_large_surface_takes_long_tiles_by_default(caplog):
+    x = np.random.default_rng(1).random((ROWS, 2))
+    with caplog.at_level("DEBUG", "gpusmooth"):
+        fit = gs.loess(x, x[:, 0] ** 2 - x[:, 1], degree=2, surface="interpolate")
+    assert any(message.startswith("wide_") for message in caplog.messages)
+    assert_allclose(fit, x[:, 0] ** 2 - x[:, 1], atol=1e-10)
