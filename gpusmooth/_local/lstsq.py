@@ -270,7 +270,8 @@ def _moments(kernel: HostArray, weighted: HostArray, terms: list[Any], y: Array 
     `weighted` holds the (g, r) weights, and their products with the `terms` above the constant.
     """
     moments = None
-    for rows in slices(kernel.shape[2], tuning.MOMENT_ROWS):
+    for first in range(0, kernel.shape[2], tuning.MOMENT_ROWS):
+        rows = slice(first, first + tuning.MOMENT_ROWS)
         own = weighted[..., rows]
         products = [own]
         for j, term in enumerate(terms, start=1):
