@@ -3,11 +3,11 @@
 `matrix.SmootherMatrix` runs the pipeline itself, and supports everything. The others replace parts of it.
 """
 
+from .compressed import CompressedOwn, CompressedShared
 from .cuda import CudaLoops, CudaProducts
 from .neighborhoods import OwnNeighborhoods, SparseNeighborhoods
 from .numba import NumbaLoops, NumbaOwnTiles, NumbaSharedTiles
 from .protocol import Engine
-from .proxies import ProxyPoints
 from .running_sums import RunningSums
 from .sparse import SparseProducts
 from .tiles import OwnTiles, SharedTiles
@@ -17,6 +17,7 @@ from .wide import WideOwnTiles, WideSharedTiles
 ENGINES: tuple[Engine, ...] = (
     SharedTiles,
     NumbaSharedTiles,
+    CompressedShared,
     SparseProducts,
     WideSharedTiles,
     SparseNeighborhoods,
@@ -26,7 +27,7 @@ ENGINES: tuple[Engine, ...] = (
     WideOwnTiles,
     OwnNeighborhoods,
     RunningSums,
-    ProxyPoints,
+    CompressedOwn,
     NumbaLoops,
     CudaLoops,
 )
