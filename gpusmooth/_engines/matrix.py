@@ -76,7 +76,8 @@ class SmootherMatrix:
 
     def tile_start_pairs(self) -> float:
         if self.context.on_host:
-            return tuning.TILE_START_PAIRS
+            several = self.geometry.method.predictors > 1
+            return tuning.SPATIAL_TILE_START_PAIRS if several else tuning.TILE_START_PAIRS
         return tuning.GPU_STACKED_START_PAIRS if self._stacks_tiles else tuning.GPU_TILE_START_PAIRS
 
     def tile_size(self) -> TileSize:

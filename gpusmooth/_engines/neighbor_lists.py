@@ -13,7 +13,7 @@ import numpy as np
 from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, gather, namespace, positions, slices, to_host
 from .._backend.context import Context
-from .._local.geometry import Geometry, Tile
+from .._local.geometry import Geometry, Points, Tile
 from .._local.lstsq import WeightedLeastSquares
 from .._local.method import Method
 from .._local.pipeline import TopK, local_regression
@@ -139,8 +139,7 @@ class NeighborLists:
         )
         each = Geometry(
             whole.method,
-            tuple(xp.unstack(xp.reshape(gather(self._x, xp.reshape(rows, (-1,))), (-1, size, width)))),
-            tuple(xp.unstack(gather(self._at, targets)[..., None])),
+            *self._points(targets, rows),
             np.full(size, width),
             whole.widths,
             whole.neighbors,
@@ -149,6 +148,19 @@ class NeighborLists:
             units=whole.units,
         )
         return Neighborhoods(targets, rows, local_regression(each, TopK(each), Tile.whole()))
+
+    def _points(self, targets: Array, rows: Array) -> tuple[Points, Points]:
+        """The (t, k) coordinates of the rows, and the (t, 1) ones of their targets."""
+        xp, method = self._context.xp, self._geometry.method
+        x = xp.reshape(gather(self._x, xp.reshape(rows, (-1,))), (-1, *rows.shape))
+        at = gather(self._at, targets)[..., None]
+        if method.degree or uses_tree(method):
+            return tuple(xp.unstack(x)), tuple(xp.unstack(at))
+        # A mean needs only the distances to the rows and to the origin, and two coordinates can hold those.
+        x -= at
+        x *= x
+        size = xp.sqrt(xp.sum(at * at, axis=0))
+        return (xp.sqrt(xp.sum(x, axis=0)), xp.broadcast_to(size, rows.shape)), (xp.zeros_like(size), size)
 
 
 def _some(value: Any, kept: Array) -> Any:

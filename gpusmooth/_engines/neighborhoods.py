@@ -13,7 +13,7 @@ import numpy as np
 from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, contiguous, dot, empty, gather, is_host, namespace
 from .._backend.context import Context
-from .._local.geometry import Fit, Geometry, Tile
+from .._local.geometry import Fit, Geometry
 from .._local.ldl import lower_triangle
 from .._local.smoother import either
 from .matrix import SmootherMatrix
@@ -21,7 +21,6 @@ from .moments import moment_matrices, solve_moments
 from .neighbor_lists import Neighborhoods, NeighborLists, Part, uses_tree
 from .protocol import Blocking, Workload, blocking_for_own_windows
 from .tiles import OwnTiles, products_in_a_pass
-from .tiling import Stack
 
 Made = TypeVar("Made")
 
@@ -97,7 +96,7 @@ class _SparseMatrix(SmootherMatrix):
     def _for_each(
         self,
         kind: str,
-        matrices: int,
+        pair_bytes: int,
         make: Callable[[Neighborhoods], Made],
         use: Callable[[Array, Made], None],
     ) -> None:
@@ -108,8 +107,8 @@ class _SparseMatrix(SmootherMatrix):
             return [(found.targets, make(found)) for found in lists.neighborhoods(part)]
 
         def use_all(part: Part) -> None:
-            stack = Stack.of(Tile(part.places, slice(part.width)), 1, part.width)
-            for targets, made in self._remembered(kind, stack, matrices, partial(make_all, part)):
+            size = pair_bytes * part.width * (part.places.stop - part.places.start)
+            for targets, made in self._keep(kind, part.places.start, size, partial(make_all, part)):
                 use(targets, made)
 
         # Threads with other columns start elsewhere, so that they share the making of L instead of waiting.
@@ -117,7 +116,7 @@ class _SparseMatrix(SmootherMatrix):
         self.context.map(use_all, lists.parts[start:] + lists.parts[:start])
 
     def _for_each_regression(self, use: Callable[[Array, Neighborhoods], None]) -> None:
-        self._for_each("regressions", 3 + len(self.geometry.x), lambda found: found, use)
+        self._for_each("regressions", 8 * (3 + len(self.geometry.x)), lambda found: found, use)
 
     def _sparse(self, entries: Array, found: Neighborhoods, dtype: Any) -> list[SparseRows]:
         """One matrix for each t of (matrices·t, 1, k) entries."""
@@ -172,7 +171,7 @@ class _SparseMatrix(SmootherMatrix):
             if out.leverage is not None and made[1] is not None:
                 out.leverage[0, targets] = made[1][:, 0, :]
 
-        size = len(_layers(out)) * (1 if out.values.dtype == np.float32 else 2)
+        size = len(_layers(out)) * _entry_bytes(out.values)
         self._for_each(f"entries {out.values.dtype} {slopes} {leverage}", size, make, use)
 
     def _solve_each_column(
@@ -210,7 +209,7 @@ class _SparseMatrix(SmootherMatrix):
             for output, part in zip(_layers(out), _layers(fit), strict=True):
                 output[targets] = part
 
-        self._for_each(f"moments {slopes}", 3 * len(lower_triangle(terms)) // 2 + 1, make, use)
+        self._for_each(f"moments {slopes}", len(lower_triangle(terms)) * _entry_bytes(y), make, use)
         return out._replace(doubtful=either(*doubts))
 
     def rmatmul(self, values: Array, slopes: Array | None = None) -> Array:
@@ -227,7 +226,9 @@ class _SparseMatrix(SmootherMatrix):
                 with adding:
                     rows.add_transposed(total[0, ...], factor[targets])
 
-        self._for_each(f"transposed {values.dtype} {len(factors)}", 2 * len(factors), make, use)
+        self._for_each(
+            f"transposed {values.dtype} {len(factors)}", len(factors) * _entry_bytes(values), make, use
+        )
         return total
 
     def fit_variance(self, variances: Array) -> tuple[Array, Array]:
@@ -247,7 +248,7 @@ class _SparseMatrix(SmootherMatrix):
             values[0, targets] = made[0].times(columns)
             freedom[0, targets] = made[1]
 
-        self._for_each("shares", 2, make, use)
+        self._for_each("shares", _entry_bytes(variances), make, use)
         return values, freedom
 
     def for_each_target(self, describe: Callable[..., Array], count: int, *of_rows: Array | None) -> Array:
@@ -259,6 +260,11 @@ class _SparseMatrix(SmootherMatrix):
 
         self._for_each_regression(use)
         return numbers
+
+
+def _entry_bytes(values: Array) -> int:
+    """Of a sparse matrix that multiplies them, with its index."""
+    return (4 if values.dtype == np.float32 else 8) + (4 if is_host(values) else 8)
 
 
 def _entries(identity: Fit) -> Array:

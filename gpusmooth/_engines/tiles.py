@@ -28,7 +28,9 @@ def tile_rows(work: Workload) -> float:
     root = 1 / work.method.predictors
     if root == 1:
         return work.window + tuning.TILE_MARGIN_ROWS
-    return min(float((work.window**root + (2 * tuning.TILE_TARGETS) ** root) ** (1 / root)), work.rows)
+    # Across a tile: its own side, and at each end half a window and the margin for its diagonal.
+    side = work.window**root + tuning.TILE_TARGETS**root * (1 + work.method.predictors**0.5 / 2)
+    return min(float(side ** (1 / root)), work.rows)
 
 
 def products_in_a_pass(work: Workload) -> int:

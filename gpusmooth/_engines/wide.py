@@ -79,8 +79,12 @@ class WideOwnTiles(_LongTiles):
 
 def _saved_share(work: Workload) -> float:
     """Of the generic tiles' time for a geometry. Below 0 if they are small enough as they are."""
-    pairs = min(work.local_fits, tuning.LONG_TILE_TARGETS) * tile_rows(work)
-    return tuning.LONG_TILE_SAVED_SHARE if pairs > tuning.LONG_TILE_LEAST_PAIRS else -1.0
+    rows = tile_rows(work)
+    if min(work.local_fits, tuning.LONG_TILE_TARGETS) * rows < tuning.LONG_TILE_LEAST_PAIRS:
+        return -1.0
+    if rows * work.method.terms**2 > tuning.LONG_TILE_TERMS_CELLS:
+        return tuning.LONG_TILE_TERMS_SAVED_SHARE
+    return tuning.LONG_TILE_SAVED_SHARE
 
 
 def _regression(geometry: Geometry, tile: Tile) -> WeightedLeastSquares:

@@ -234,7 +234,10 @@ class WeightedLeastSquares(NamedTuple):
             solution = np.array(gram.solve(target_terms))
             if leverages is None and (leverage or self.damped):
                 leverages = (solution * target_terms).sum(axis=0)[..., None]
-            if y is None:
+            if y is None and not terms:
+                output = kernel * solution[0][..., None]  # a matrix product of one term would be slow
+                output *= weighted[0][:, None, :]
+            elif y is None:
                 output = solution.transpose(1, 2, 0) @ weighted.swapaxes(0, 1)
                 output *= kernel
             else:
