@@ -4,6 +4,7 @@ from typing import get_args
 
 from .. import _tuning as tuning
 from .._backend.context import Context
+from .._config import HOST_MEMORY
 from .._local.ldl import lower_triangle
 from .._local.method import RareOption
 from .matrix import SmootherMatrix
@@ -68,10 +69,13 @@ class SharedTiles(SmootherMatrix):
             return gpu_shared_seconds(work, tuning.GPU_ARRAY_SETUP_NS, tuning.GPU_ARRAY_WEIGHT_NS)
         products = products_in_a_pass(work)
         pairs = work.local_fits * tile_rows(work)
+        blocks = 1 + work.features * work.longest / tuning.SEARCHED_CELLS
+        kept = 8 * products * pairs < work.passes * HOST_MEMORY / 4
+        weighings = 1.0 if kept else max(blocks - 1, 1.0)
         geometry_ns = (
-            products * (tuning.SHARED_SETUP_NS + pairs * tuning.SHARED_WEIGHT_NS)
-            + pairs * tuning.SHARED_PREDICTOR_NS * (work.method.predictors - 1)
-            + work.local_fits * search_ns(work) * (1 + work.features * work.longest / tuning.SEARCHED_CELLS)
+            products * (tuning.SHARED_SETUP_NS + weighings * pairs * tuning.SHARED_WEIGHT_NS)
+            + weighings * pairs * tuning.SHARED_PREDICTOR_NS * (work.method.predictors - 1)
+            + work.local_fits * search_ns(work) * blocks
             + work.inspected_pairs * tuning.SQUARES_PAIR_NS
         )
         feature_ns = (
