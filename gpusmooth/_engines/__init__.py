@@ -5,12 +5,13 @@
 
 from .compressed import CompressedOwn, CompressedShared
 from .cuda import CudaLoops, CudaProducts
-from .neighborhoods import SparseNeighborhoods
+from .neighborhoods import OwnNeighborhoods, SparseNeighborhoods
 from .numba import NumbaLoops, NumbaOwnTiles, NumbaSharedTiles
 from .protocol import Engine
 from .running_sums import RunningSums
 from .sparse import SparseProducts
 from .tiles import OwnTiles, SharedTiles
+from .wide import WideOwnTiles, WideSharedTiles
 
 # Of two with the same estimate, the first is chosen.
 ENGINES: tuple[Engine, ...] = (
@@ -18,10 +19,13 @@ ENGINES: tuple[Engine, ...] = (
     NumbaSharedTiles,
     CompressedShared,
     SparseProducts,
+    WideSharedTiles,
     SparseNeighborhoods,
     CudaProducts,
     OwnTiles,
     NumbaOwnTiles,
+    WideOwnTiles,
+    OwnNeighborhoods,
     RunningSums,
     CompressedOwn,
     NumbaLoops,

@@ -76,7 +76,8 @@ class SmootherMatrix:
 
     def tile_start_pairs(self) -> float:
         if self.context.on_host:
-            return tuning.TILE_START_PAIRS
+            several = self.geometry.method.predictors > 1
+            return tuning.SPATIAL_TILE_START_PAIRS if several else tuning.TILE_START_PAIRS
         return tuning.GPU_STACKED_START_PAIRS if self._stacks_tiles else tuning.GPU_TILE_START_PAIRS
 
     def tile_size(self) -> TileSize:
@@ -111,7 +112,9 @@ class SmootherMatrix:
             fit = self.regress()(stack.tile).fit(None, slopes=slopes, leverage=leverage)
             return fit.map(lambda part: self.context.xp.astype(part, dtype, copy=False))
 
-        return self._remembered(f"entries {dtype} {slopes} {leverage}", stack, 1 + slopes, make)
+        return self._remembered(
+            f"entries {dtype} {slopes} {leverage}", stack, 1 + slopes * len(self.geometry.x), make
+        )
 
     def _remembered(self, kind: str, stack: Stack, matrices: int, make: Callable[[], Made]) -> Made:
         return self._keep(kind, stack.targets.start, 8 * matrices * stack.pairs, make)
@@ -155,7 +158,9 @@ class SmootherMatrix:
                 for factor, entries in zip(factors, matrices, strict=False):
                     entries = xp.where(xp.isnan(entries), 0.0, entries)
                     for part, within in stack.parts:
-                        add_at(total, part.rows, entries[within].mT @ factor[:, part.targets, :])
+                        product = entries[within].mT @ factor[:, part.targets, :]
+                        for first in range(0, product.shape[0], groups):  # slopes have several
+                            add_at(total, part.rows, product[first : first + groups, ...])
         return total
 
     def fit(
@@ -173,7 +178,7 @@ class SmootherMatrix:
         tiling, shape = self.tiling, (y.shape[0], self.geometry.at[0].shape[1])
         fit = Fit(
             empty((*shape, y.shape[2]), y),
-            empty((*shape, y.shape[2]), y) if slopes else None,
+            empty((len(self.geometry.x) * shape[0], shape[1], y.shape[2]), y) if slopes else None,
             empty((*shape, 1), y) if leverage else None,
         )
         if self.columns == 1:
@@ -223,7 +228,7 @@ class SmootherMatrix:
         shape = (self.geometry.at[0].shape[1], y.shape[2])
         gram = empty((len(lower_triangle(method.terms)), *shape), y)
         right = empty((method.terms, *shape), y)
-        at_target = empty((1 + slopes, method.terms, shape[0], 1), y)
+        at_target = empty((1 + slopes * method.predictors, method.terms, shape[0], 1), y)
 
         def accumulate(stack: Stack) -> None:
             matrices, terms = self._remembered(

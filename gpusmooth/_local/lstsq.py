@@ -4,6 +4,7 @@ The normal equations are fast, and square the problem's condition number. So win
 of digits are solved by Gram-Schmidt on their rows instead, which also decides what terms are dropped.
 """
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from itertools import combinations_with_replacement
@@ -12,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, dot, empty, is_host, namespace
+from .. import _tuning as tuning
+from .._backend.arrays import Array, HostArray, dot, empty, is_host, namespace, slices
 from .damping import may_need_damping, term_shares
 from .geometry import Box, Fit, Periods, Points, offsets_to_rows, part_of_box, wrapped
 from .kernels import Windows
@@ -32,17 +34,19 @@ def monomials(coordinates: Sequence[Array], degree: int) -> list[Array]:
     return terms
 
 
-def terms_at(coordinates: Sequence[Array], degree: int, slope_unit: Any = None) -> list[list[Array]]:
-    """What to multiply the coefficients by for the polynomial's value at `coordinates`, then for its slope.
+def terms_at(coordinates: Sequence[Array], degree: int, slope_units: Sequence[Any] = ()) -> list[list[Array]]:
+    """What to multiply the coefficients by for the polynomial's value at `coordinates`, then for each slope.
 
-    The slope, in one predictor, is wanted if `slope_unit`, d coordinate / dx, is given.
+    Slopes are wanted if `slope_units`, d coordinate / dx for each predictor, are given.
     """
     one = namespace(coordinates[0]).ones_like(coordinates[0])
-    for_value = [one, *monomials(coordinates, degree)]
-    if slope_unit is None:
-        return [for_value]
-    for_slope = [0.0 * one, slope_unit * one, 2.0 * slope_unit * coordinates[0]]
-    return [for_value, for_slope[: degree + 1]]
+    outputs = [[one, *monomials(coordinates, degree)]]
+    for along, unit in enumerate(slope_units):
+        linear = [(unit if i == along else 0.0) * one for i in range(len(coordinates))]
+        pairs = combinations_with_replacement(zip(coordinates, linear, strict=True), 2)
+        quadratic = [a * slope_b + b * slope_a for (a, slope_a), (b, slope_b) in pairs]
+        outputs.append([0.0 * one, *linear, *quadratic][: len(outputs[0])])
+    return outputs
 
 
 class Basis(NamedTuple):
@@ -50,7 +54,7 @@ class Basis(NamedTuple):
 
     at_rows: Array  # (terms, g, t, r)
     weighted: Array  # the same times weights that sum to 1; NaN for an empty window
-    at_target: Array  # (g, t, 1 or 2, terms): their values and, if wanted, their slopes
+    at_target: Array  # (g, t, 1 or 1 + d, terms): their values and, if wanted, their slopes
     kept: list[Array]  # (g, t, 1) for each term but the constant
 
 
@@ -77,13 +81,20 @@ class WeightedLeastSquares(NamedTuple):
             # Picking out the unsound windows, as below, would wait for the device at every tile.
             return self._by_gram_schmidt(y, robust, slopes, leverage)
         fit, sound = self._by_normal_equations(y, robust, slopes, leverage)
-        if not sound.all():
-            group, target = np.nonzero(~sound)
-            y, robust = (None if array is None else array[group] for array in (y, robust))
-            stable = self._one_window_each(group, target)._by_gram_schmidt(y, robust, slopes, leverage)
+        if sound.all():
+            return fit
+        unsound = np.argwhere(~sound)
+        cells = self.x[0].shape[1] * math.comb(len(self.x) + self.degree, self.degree)
+        for some in slices(len(unsound), tuning.GRAM_SCHMIDT_CELLS // cells):
+            group, target = unsound[some].T
+            own_y, own_robust = (None if array is None else array[group] for array in (y, robust))
+            stable = self._one_window_each(group, target)._by_gram_schmidt(
+                own_y, own_robust, slopes, leverage
+            )
             for output, better in zip(fit, stable, strict=True):
                 if output is not None and better is not None:
-                    output[group, target] = better[:, 0]
+                    layers = np.arange(0, output.shape[0], len(sound))[:, None]  # slopes have several
+                    output[(layers + group).ravel(), np.tile(target, len(layers))] = better[:, 0]
         return fit
 
     def weights(self, robust: Array | None) -> Array:
@@ -107,13 +118,13 @@ class WeightedLeastSquares(NamedTuple):
         weights = self.weights(robust)
         xp = namespace(weights)
         weights = weights / xp.sum(weights, axis=-1, keepdims=True)
-        rows, targets, unit = self._standardised(weights)
+        rows, targets, units = self._standardised(weights)
         raw_terms = monomials(rows, self.degree)
         # Values at the target follow each term's rows through the same steps.
-        outputs = terms_at(targets or [unit], self.degree, unit if slopes else None)
+        outputs = terms_at(targets or units, self.degree, units if slopes else ())
         at_target = xp.stack([xp.concat(output, axis=-1) for output in outputs], axis=-2)
         if offsets is not None:
-            (further,) = terms_at([targets[0] + unit * offsets if targets else offsets], self.degree)
+            (further,) = terms_at([targets[0] + units[0] * offsets if targets else offsets], self.degree)
             at_target = xp.concat([at_target, xp.stack(further, axis=-1)], axis=-2)
         at_rows = empty((1 + len(raw_terms), *weights.shape), weights)
         weighted = empty(at_rows.shape, weights)
@@ -135,11 +146,11 @@ class WeightedLeastSquares(NamedTuple):
             at_target[..., i : i + 1] = target_term * normalise[..., None]
         return Basis(at_rows, weighted, at_target, kept)
 
-    def _standardised(self, weights: Array) -> tuple[list[Array], list[Array], Array]:
-        """Rows and targets at mean 0 and variance 1 in each window; and the last predictor's unit."""
+    def _standardised(self, weights: Array) -> tuple[list[Array], list[Array], list[Array]]:
+        """Rows and targets at mean 0 and variance 1 in each window; and each predictor's unit."""
         xp = namespace(weights)
         rounding = self.windows.rounding[..., None]
-        rows, targets, unit = [], [], xp.ones_like(rounding)
+        rows, targets, units = [], [], []
         for offset in offsets_to_rows(self.x, self.at, self.periods) if self.degree else ():
             # Damping looks at rejected rows too. The weights of proxy points may be negative.
             offset = xp.where(xp.abs(self.kernel_weights if self.damped else weights) > 0, offset, 0.0)
@@ -152,15 +163,16 @@ class WeightedLeastSquares(NamedTuple):
             standardise = xp.where(varies, 1.0 / spread, 0.0)
             rows.append(offset * standardise)
             targets.append(-centre * standardise)
-            unit = xp.where(varies, standardise / extent, 0.0)
-        return rows, targets, unit
+            units.append(xp.where(varies, standardise / extent, 0.0))
+        return rows, targets, units or [xp.ones_like(rounding)] * len(self.x)
 
     def _by_gram_schmidt(self, y: Array | None, robust: Array | None, slopes: bool, leverage: bool) -> Fit:
         xp = namespace(self.kernel_weights)
         basis = self.basis(robust, slopes=slopes)
         readout = self.damped_readout(basis)
         matrices = xp.unstack(readout @ _by_window(basis.weighted), axis=-2)
-        fit = Fit(*(matrix if y is None else matrix @ y for matrix in matrices))
+        values, *along = (matrix if y is None else matrix @ y for matrix in matrices)
+        fit = Fit(values, xp.concat(along) if slopes else None)
         if not leverage:
             return fit
         own = dot(readout[..., 0, :], basis.at_target[..., 0, :])
@@ -206,33 +218,38 @@ class WeightedLeastSquares(NamedTuple):
             centre = np.asarray(x).sum(axis=1, keepdims=True) / x.shape[1]
             rows.append((x - centre) * unit)
             targets.append((at - centre) * unit)
-        terms: list[Any] = [1.0, *monomials(rows, self.degree)]
+            if not self.degree:
+                break  # a mean needs no coordinates, and one gives the shapes
+        terms = monomials(rows, self.degree)
         weights = np.ones_like(rows[0]) if self.prior is None else self.prior
         if robust is not None:
             weights = weights * robust
-        weighted = [weights, *(weights * term for term in terms[1:])]
-        entries = [weighted[i] * terms[j] if j else weighted[i] for i, j in lower_triangle(len(terms))]
-        products = np.array(entries if y is None else entries + [term * y[..., 0] for term in weighted])
-        moments = np.empty((len(products), *targets[0].shape))
-        np.matmul(products.swapaxes(0, 1), kernel.mT, out=moments.swapaxes(0, 1))
+        weighted = np.array([weights, *(weights * term for term in terms)])
+        moments = _moments(kernel, weighted, terms, y)
+        entries = len(lower_triangle(len(weighted)))
 
-        gram = LDL(list(moments[: len(entries)]), len(terms))
+        gram = LDL(list(moments[:entries]), len(weighted))
         outputs, leverages = [], None
-        for target_terms in terms_at(targets, self.degree, unit if slopes else None):
+        for target_terms in terms_at(targets, self.degree, [unit] * len(self.x) if slopes else ()):
             solution = np.array(gram.solve(target_terms))
             if leverages is None and (leverage or self.damped):
                 leverages = (solution * target_terms).sum(axis=0)[..., None]
-            if y is None:
-                output = solution.transpose(1, 2, 0) @ products[: len(terms)].swapaxes(0, 1)
+            if y is None and not terms:
+                output = kernel * solution[0][..., None]  # a matrix product of one term would be slow
+                output *= weighted[0][:, None, :]
+            elif y is None:
+                output = solution.transpose(1, 2, 0) @ weighted.swapaxes(0, 1)
                 output *= kernel
             else:
-                output = (solution * moments[len(entries) :]).sum(axis=0)[..., None]
+                output = (solution * moments[entries:]).sum(axis=0)[..., None]
             outputs.append(output)
         # Products for a far row may overflow, and its weight of 0 would then not remove it.
         sound = gram.sound() & np.isfinite(moments[-1]) & one_turn
         if self.damped and leverages is not None:
             sound &= ~may_need_damping(leverages[..., 0], moments[0])
-        fit = Fit(outputs[0], outputs[1] if slopes else None, leverages if leverage else None)
+        fit = Fit(
+            outputs[0], np.concatenate(outputs[1:]) if slopes else None, leverages if leverage else None
+        )
         return fit, np.asarray(sound)
 
     def _one_window_each(self, group: HostArray, target: HostArray) -> "WeightedLeastSquares":
@@ -248,6 +265,28 @@ class WeightedLeastSquares(NamedTuple):
             part_of_box(self.damped, group),
             self.periods and tuple(None if period is None else period[group] for period in self.periods),
         )
+
+
+def _moments(kernel: HostArray, weighted: HostArray, terms: list[Any], y: Array | None) -> HostArray:
+    """The (entries, g, t) Gram entries in the order of `lower_triangle`, then any right-hand sides.
+
+    `weighted` holds the (g, r) weights, and their products with the `terms` above the constant.
+    """
+    moments = None
+    for first in range(0, kernel.shape[2], tuning.MOMENT_ROWS):
+        rows = slice(first, first + tuning.MOMENT_ROWS)
+        own = weighted[..., rows]
+        products = [own]
+        for j, term in enumerate(terms, start=1):
+            products.append(own[j:] * term[:, rows])
+        if y is not None:
+            products.append(own * y[:, rows, 0])
+        stacked = np.concatenate(products)
+        part = np.empty((len(stacked), *kernel.shape[:2]))
+        np.matmul(stacked.swapaxes(0, 1), kernel[..., rows].mT, out=part.swapaxes(0, 1))
+        moments = part if moments is None else moments + part
+    assert moments is not None
+    return moments
 
 
 def _mean(weights: Array, values: Array) -> Array:
