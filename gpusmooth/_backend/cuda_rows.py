@@ -38,7 +38,7 @@ def _bisect(ordered: Any, values: Any, found: Any, right: bool) -> None:
         i = thread - row * found.shape[1]
         value = values[min(row, len(values) - 1)][i]
         low = 0
-        high = np.int64(ordered.shape[1])
+        high = low + ordered.shape[1]
         while low < high:
             middle = (low + high) >> 1
             if ordered[row][middle] < value or (right and ordered[row][middle] == value):
@@ -66,4 +66,7 @@ def _take(array: Output, index: Integers, taken: Output) -> None:
         taken[row][i][column] = array[row][index[min(row, len(index) - 1)][i]][column]
 
 
-bisect, search_left, search_right, take = map(cuda_jit, (_bisect, _search_left, _search_right, _take))
+bisect = cuda_jit(_bisect)
+search_left = cuda_jit(_search_left)
+search_right = cuda_jit(_search_right)
+take = cuda_jit(_take)

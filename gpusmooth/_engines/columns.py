@@ -70,7 +70,7 @@ class NumbaColumns(CompressedShared):
                 weights = weights * factor[0, ...]
         counts = np.count_nonzero(np.isfinite(values), axis=0) if has_gaps else geometry.counts
         q = np.broadcast_to(method.neighbor_counts(counts, geometry.widths), values.shape[1:])
-        fitted = np.empty((at.shape[1], values.shape[1]))
+        fitted: HostArray = np.empty((at.shape[1], values.shape[1]))
         ends, doubtful = np.empty((2, values.shape[1])), np.empty(values.shape[1], bool)
         group = min(at.shape[1], self.context.batch(4 * 8 * GROUP_ROW, math.inf))
         damps = method.damps and (has_gaps or geometry.damped is not None)
@@ -86,7 +86,7 @@ class NumbaColumns(CompressedShared):
         return Fit(fitted[None, :, :columns], doubtful=doubtful[:columns])
 
 
-def _in_lanes(array: Array) -> HostArray:
+def _in_lanes(array: Array | HostArray) -> HostArray:
     """With at least as many columns as lanes."""
     missing = LANES - array.shape[1]
     return as_input(np.pad(array, ((0, 0), (0, missing)), "edge") if missing > 0 else array)

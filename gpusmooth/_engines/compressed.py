@@ -6,7 +6,7 @@ Each tile multiplies its near rows and the far sums of `proxies`, so time is lin
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from .._local.damping import UNDAMPED_Z_SQUARED, may_need_damping
 from .._local.geometry import Fit
 from .._local.ldl import LDL, lower_triangle
 from .._local.lstsq import WeightedLeastSquares
+from .._local.method import RareOption
 from .._local.smoother import either
 from .hand_over import Outputs, hand_over, refit
 from .matrix import SmootherMatrix
@@ -79,7 +80,7 @@ class Entries(NamedTuple):
 class CompressedMatrix(SmootherMatrix):
     """Falls back on the true rows of `SmootherMatrix` for the few targets whose sums cancel too much."""
 
-    options = ("min_bandwidth",)
+    options: ClassVar[tuple[RareOption, ...]] = ("min_bandwidth",)
     kept_share = 0.5
 
     @staticmethod

@@ -152,7 +152,8 @@ def _compiled_regression(geometry: Geometry, tile: Tile) -> WeightedLeastSquares
     number = np.empty(1)
     loops(Variant(method.kernel, 0, method.adaptive))["weigh_by_top_k"](
         *map(as_input, (np.array(x), np.array(at), norm(at))),
-        as_input(counts, np.int64), as_input(geometry.neighbors, np.int64), as_input(geometry.bandwidth_factors()),
+        as_input(counts, np.int64), as_input(geometry.neighbors, np.int64),
+        as_input(geometry.bandwidth_factors()),
         weights, weights.view(np.int64), windows, number, number.view(np.int64),
     )  # fmt: skip
     return WeightedLeastSquares(weights, prior, x, at, Windows(*windows), method.degree, geometry.damped)

@@ -4,6 +4,7 @@ from typing import get_args
 
 from .. import _tuning as tuning
 from .._backend.context import Context
+from .._config import HOST_MEMORY
 from .._local.ldl import lower_triangle
 from .._local.method import RareOption
 from .matrix import SmootherMatrix
@@ -28,7 +29,9 @@ def tile_rows(work: Workload) -> float:
     root = 1 / work.method.predictors
     if root == 1:
         return work.window + tuning.TILE_MARGIN_ROWS
-    return min(float((work.window**root + (2 * tuning.TILE_TARGETS) ** root) ** (1 / root)), work.rows)
+    # Across a tile: its own side, and at each end half a window and the margin for its diagonal.
+    side = work.window**root + tuning.TILE_TARGETS**root * (1 + work.method.predictors**0.5 / 2)
+    return min(float(side ** (1 / root)), work.rows)
 
 
 def products_in_a_pass(work: Workload) -> int:
@@ -40,6 +43,7 @@ def gpu_shared_seconds(work: Workload, setup_ns: float, weight_ns: float) -> flo
     columns = products_in_a_pass(work) * work.features
     pair_ns = weight_ns + tuning.GPU_PRODUCT_PAIR_NS * columns
     fit_ns = tuning.GPU_TARGET_NS + (work.window + tuning.GPU_TILE_MARGIN_ROWS) * pair_ns
+    fit_ns += search_ns(work)  # the host finds the tiles
     inspecting = work.inspected_pairs * tuning.GPU_SQUARES_PAIR_NS
     handling = tuning.GPU_SHARED_CELL_SHARE * columns * work.cells_ns
     return 1e-9 * (setup_ns + inspecting + work.local_fits * fit_ns + handling)
@@ -58,17 +62,20 @@ class SharedTiles(SmootherMatrix):
 
     @staticmethod
     def seconds(work: Workload) -> float:
-        if work.candidates > 1 and not work.method.linear:
+        if work.candidates > 1 and work.method.iterations:
             plain = work._replace(method=work.method._replace(iterations=0))
             return SharedTiles.seconds(work._replace(candidates=1, needs=None)) + SharedTiles.seconds(plain)
         if work.device != "cpu":
             return gpu_shared_seconds(work, tuning.GPU_ARRAY_SETUP_NS, tuning.GPU_ARRAY_WEIGHT_NS)
         products = products_in_a_pass(work)
         pairs = work.local_fits * tile_rows(work)
+        blocks = 1 + work.features * work.longest / tuning.SEARCHED_CELLS
+        kept = 8 * products * pairs < work.passes * HOST_MEMORY / 4
+        weighings = 1.0 if kept else max(blocks - 1, 1.0)
         geometry_ns = (
-            products * (tuning.SHARED_SETUP_NS + pairs * tuning.SHARED_WEIGHT_NS)
-            + pairs * tuning.SHARED_PREDICTOR_NS * (work.method.predictors - 1)
-            + work.local_fits * search_ns(work) * (1 + work.features * work.longest / tuning.SEARCHED_CELLS)
+            products * (tuning.SHARED_SETUP_NS + weighings * pairs * tuning.SHARED_WEIGHT_NS)
+            + weighings * pairs * tuning.SHARED_PREDICTOR_NS * (work.method.predictors - 1)
+            + work.local_fits * search_ns(work) * blocks
             + work.inspected_pairs * tuning.SQUARES_PAIR_NS
         )
         feature_ns = (
@@ -83,7 +90,7 @@ class SharedTiles(SmootherMatrix):
     def blocking(work: Workload, context: Context) -> Blocking:
         """Half the memory is for blocks, and half for the tiles."""
         matrices = 1 if work.one_matrix else len(lower_triangle(work.method.terms))
-        if work.one_matrix:
+        if work.one_matrix or (work.method.family != "gaussian" and work.plain_fit and not work.own_weights):
             vectors = 4 if work.plain_fit else 6
         else:
             vectors = 12 + 2 * (matrices + work.method.terms)

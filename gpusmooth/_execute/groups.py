@@ -36,7 +36,8 @@ class Group(NamedTuple):
     features: HostArray  # ascending
     # "unknown": nobody has looked, and features that turn out to have gaps are left undone.
     # "same": all have those of the first. "as weights": they differ, but windows do not depend on them.
-    # "left in": they differ, and y goes to the engine with them. "own": each feature gets a geometry of its own.
+    # "left in": they differ, and y goes to the engine with them.
+    # "own": each feature gets a geometry of its own.
     gaps: Literal["unknown", "same", "as weights", "left in", "own"]
 
 

@@ -1,7 +1,7 @@
 """The CPU's way through the windows: feature by feature, each target starting from the one before.
 
-Each entry point fits (g, n) features at the targets from `first` to `last`. They are compiled apart, so that a
-job waits only for those that it needs.
+Each entry point fits (g, n) features at the targets from `first` to `last`. They are compiled apart, so
+that a job waits only for those that it needs.
 """
 
 import math

@@ -8,7 +8,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
@@ -92,7 +91,7 @@ def _all_lanes(typing_context: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = context.get_constant(numba.intp, simd.LANES)
-        kind = ir.FunctionType(lanes.type, [lanes.type])
+        kind = cgutils.ir.FunctionType(lanes.type, [lanes.type])
         return builder.and_(builder.asm(kind, "", "=r,0", [lanes], side_effect=False), lanes)
 
     return numba.intp(), generate
