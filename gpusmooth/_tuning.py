@@ -50,7 +50,6 @@ SCAN_CELL_NS = 0.5  # looking for gaps
 
 NUMBA_LEAST_SECONDS = 0.02  # jobs that array code finishes sooner do not wait for numba,
 NUMBA_REPAID_SECONDS = 0.25  # unless they are single series, and have lost this much in all without it
-LOOP_SETUP_NS = 2e5
 LOOP_TARGET_NS = 10.0
 LOOP_PAIR_NS = 0.2  # with a polynomial kernel
 LOOP_SLOW_PAIR_NS = 0.8  # with any other

@@ -74,14 +74,15 @@ class NumbaColumns(CompressedShared):
         ends, doubtful = np.empty((2, values.shape[1])), np.empty(values.shape[1], bool)
         group = min(at.shape[1], self.context.batch(4 * 8 * GROUP_ROW, math.inf))
         damps = method.damps and (has_gaps or geometry.damped is not None)
+        holds = has_gaps and method.extrapolate != "polynomial"
         variant = Variant(method.kernel, method.degree, method.adaptive, extra="leverage")
         numba.loops(variant)["fit_columns"](
             as_input(x[0, :]), values, _in_lanes(weights), as_input(q.copy(), np.int64),
-            float(geometry.bandwidth_factors()[0]), as_input(at[0, :]), damps,
+            float(geometry.bandwidth_factors()[0]), as_input(at[0, :]), damps, holds,
             _aligned(len(values), TABLE_WIDTH), np.empty(len(values) + 2), _aligned(group, GROUP_ROW),
             fitted, ends, doubtful,
         )  # fmt: skip
-        if has_gaps and method.extrapolate != "polynomial":
+        if holds:
             _hold_ends(np.asarray(x[0, :]), ends, fitted, hide=method.extrapolate == "nan")
         return Fit(fitted[None, :, :columns], doubtful=doubtful[:columns])
 

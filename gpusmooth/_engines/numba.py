@@ -59,7 +59,7 @@ class NumbaLoops(ScalarLoops):
         if has_running_sums(kernel):
             sums_ns = min(sums_ns, tuning.LOOP_PAIR_NS * tuning.PREFIX_SUMS_ROWS * work.rows_per_fit)
         inspect_ns = {"squares": tuning.LOOP_SQUARES_PAIR_NS, "traces": tuning.LOOP_TRACES_PAIR_NS}
-        return 1e-9 * tuning.LOOP_SETUP_NS + own_windows_seconds(
+        return own_windows_seconds(
             work, tuning.LOOP_TARGET_NS + sums_ns, inspect_ns.get(work.needs or "", 0.0)
         )
 

@@ -69,7 +69,8 @@ def _chosen(group: Group) -> Group:
     """Keep count of what is `lost_without_numba`."""
     engine, work = group.engine, group.work
     if _is_one_series(work) and not settings.get().engines and settings.get().compiled == "auto":
-        lost = np.inf if engine is NumbaLoops else max(engine.seconds(work) - NumbaLoops.seconds(work), 0.0)
+        saved = engine.seconds(work) - NumbaLoops.seconds(work) - 1e-9 * tuning.SHARED_SETUP_NS
+        lost = np.inf if engine is NumbaLoops else max(saved, 0.0)
         key = _without_widths(work.method)
         lost_without_numba[key] = lost_without_numba.get(key, 0.0) + lost
     return group

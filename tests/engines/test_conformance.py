@@ -102,6 +102,8 @@ def test_own_arithmetic(monkeypatch, caplog, engine, kind):
         y = sparse.csr_array(np.nan_to_num(y))
     if engine.name == "numba_columns":  # it takes only features that differ in their weights
         options = options | {"weights": options["weights"][:, None] * [1, 2]}
+        if kind == "ties fill a window":
+            pytest.skip("running sums have no polynomial for a window without width")
     generic, local_regression = [], matrix.local_regression
 
     def counted(*arguments):

@@ -1,6 +1,7 @@
 """The compressed matrix and the columns in lanes, on windows that are wide enough to be summed their way."""
 
 from functools import cache
+from itertools import dropwhile
 
 import numpy as np
 import pytest
@@ -75,8 +76,14 @@ def test_a_gaussian_mean_without_its_rims():
 
 @pytest.fixture
 def taken(caplog):
+    """The engines and their numbers of features, after the first try that meets the gaps."""
     caplog.set_level("DEBUG", "gpusmooth")
-    return lambda: [record.args for record in caplog.records if "takes" in record.msg]
+
+    def engines():
+        every = (record.args for record in caplog.records if "takes" in record.msg)
+        return list(dropwhile(lambda group: group[0] != "numba_columns", every))
+
+    return engines
 
 
 def with_gaps(kind, rows, features):

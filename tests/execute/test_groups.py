@@ -56,8 +56,8 @@ def test_a_sparse_table_stays_sparse_unless_its_fit_is_not_linear(taken):
 
 
 def test_a_loop_over_short_series_comes_to_repay_numba(taken):
-    x = np.arange(3000.0)
-    for _ in range(60):
+    x = np.arange(8000.0)
+    for _ in range(40):
         gs.loess(x, x)
     assert taken()[0][0] != "numba_loops"
     assert taken()[-1][0] == "numba_loops"

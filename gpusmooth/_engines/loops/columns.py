@@ -211,7 +211,7 @@ def sweep_side(
             target[j] = room[j] + (target[j] if step < 0 else 0.0)
 
 
-def solve_lanes(room: Vector, target: Vector, at: float, t: float, damps: bool, values: Vector) -> None:
+def solve_lanes(room: Vector, target: Vector, at: float, t: float, damps: bool, holds: bool, values: Vector) -> None:
     WIDE_VECTORS()
     for j in range(LANES):
         m0 = target[M0 + j]
@@ -224,17 +224,18 @@ def solve_lanes(room: Vector, target: Vector, at: float, t: float, damps: bool, 
         sound = (target[SCALE + j] > 0.0) & (m0 > least) & (pivot1 > least) & (pivot2 > least)
         within = (room[FIRST + j] <= at) & (at <= room[LAST + j])
         sound &= not (damps & within & may_need_damping(leverage, m0))
-        room[UNSOUND + j] += 0.0 if sound else 1.0
+        room[UNSOUND + j] += 0.0 if sound | (holds & (not within)) else 1.0
         values[j] = value + room[OFFSET + j]
 
 
 def fit_columns(
-    x: Vector, y: Vector, w: Vector, q: Vector, factor: float, at: Vector, damps: bool, table: Vector,
-    kept: Vector, group: Vector, values: Vector, ends: Vector, doubtful: Vector,
+    x: Vector, y: Vector, w: Vector, q: Vector, factor: float, at: Vector, damps: bool, holds: bool,
+    table: Vector, kept: Vector, group: Vector, values: Vector, ends: Vector, doubtful: Vector,
 ) -> None:  # fmt: skip
     """Fit at least LANES columns of (n, k) y, which is not finite in gaps, with (n or 1, k) weights.
 
-    Also give the (2, k) `ends` of each column's x, and whether any of its fits cannot be trusted.
+    Also give the (2, k) `ends` of each column's x, and whether any of its fits cannot be trusted. That
+    includes fits that the method `damps`, and not those beyond the ends if it `holds` them.
     """
     WIDE_VECTORS()
     room = NEW_ROOM()
@@ -263,7 +264,7 @@ def fit_columns(
                 sweep_side(x, table, some, middle - (step < 0), step, centre, unit, group, room)
             for i in range(last - first):
                 solve_lanes(
-                    room, group[i], some[i], (some[i] - centre) * unit, damps, values[first + i, column:]
+                    room, group[i], some[i], (some[i] - centre) * unit, damps, holds, values[first + i, column:]
                 )
             first = last
         for j in range(ALL_LANES()):
