@@ -11,7 +11,17 @@ from typing import Annotated, Any, TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from .arrays import Array, Strided, compiles, contiguous, is_cupy, namespace, to_device_of, to_host, unrepeated
+from .arrays import (
+    Array,
+    Strided,
+    compiles,
+    contiguous,
+    is_cupy,
+    namespace,
+    to_device_of,
+    to_host,
+    unrepeated,
+)
 
 Computed = TypeVar("Computed")
 

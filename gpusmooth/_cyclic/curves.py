@@ -14,10 +14,10 @@ import numpy as np
 from .._backend.arrays import (
     Array,
     Namespace,
-    is_host,
     argsort,
     differences,
     gather,
+    is_host,
     namespace,
     positions,
     searchsorted,
@@ -212,7 +212,13 @@ class _Cells:
 
 
 def _line_at_knots(
-    xp: Namespace, knots: Array, least_variance: Array, total: Array, otherwise: Array, mass: Array, *sums: Array
+    xp: Namespace,
+    knots: Array,
+    least_variance: Array,
+    total: Array,
+    otherwise: Array,
+    mass: Array,
+    *sums: Array,
 ) -> Array:
     mean, square, level, cross = (each / mass for each in sums)
     spread = square - mean * mean

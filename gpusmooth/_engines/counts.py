@@ -1,15 +1,13 @@
 """Fits to counts, which take their windows from another engine's tiles."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from .._backend.arrays import Array, clipped, gather, namespace, searchsorted, to_device_of, to_host
+from .._backend.arrays import Array, clipped
 from .._local.families import FAMILIES
 from .._local.geometry import Fit, Geometry
 from .._local.lstsq import WeightedLeastSquares
+from .._local.polyline import Polyline
 from .likelihood import TileLikelihood
 from .matrix import SmootherMatrix
 
@@ -37,9 +35,9 @@ class LocalLikelihood(SmootherMatrix):
     shared = False
 
     def __init__(self, geometry: Geometry, matrix_of: Callable[[Geometry], SmootherMatrix]) -> None:
-        self._vertices = _vertices(geometry) if geometry.method.interpolate else None
+        self._polyline = Polyline(geometry, VERTICES_IN_WINDOW) if geometry.method.interpolate else None
         self._matrix = matrix_of(
-            geometry if self._vertices is None else geometry._replace(at=(self._vertices,))
+            geometry._replace(at=(self._polyline.vertices,)) if self._polyline else geometry
         )
         super().__init__(self._matrix.work, self._matrix.context, geometry)
         self.family = FAMILIES[geometry.method.family]
@@ -58,9 +56,9 @@ class LocalLikelihood(SmootherMatrix):
 
         numbers = self._matrix.for_each_target(describe, count * rates.shape[2], rates, prior)
         found = list(xp.unstack(xp.reshape(numbers, (*numbers.shape[:2], -1, count)), axis=-1))
-        if self._vertices is not None:
+        if self._polyline is not None:
             found[1] = clipped(found[1], -MOST_LINK, MOST_LINK)
-            found = list(map(partial(_between, self._vertices, self.geometry.at[0]), found))
+            found = list(map(self._polyline, found))
         return Estimates(found[0], found[1], found[2] if slopes else None, found[-1] if variances else None)
 
     def fit(
@@ -80,37 +78,3 @@ class LocalLikelihood(SmootherMatrix):
             None if found.slope is None else found.slope * self.family.variance(means),
             doubtful=None if prior is None else self._matrix.fit(y, prior=prior).doubtful,
         )
-
-
-def _vertices(geometry: Geometry) -> Array:
-    """(g, v): the x of evenly spaced rows, with the last repeated; and the targets beyond them."""
-    (x,), method, last = geometry.x, geometry.method, geometry.counts[:, None] - 1
-    xp, window = namespace(x), geometry.neighbors
-    if not method.adaptive:
-        # As many rows as the window of a typical row holds.
-        half = geometry.column(geometry.bandwidth_factors() * method.kernel.fwhm / 2)
-        held = xp.minimum(searchsorted(x, x + half), geometry.column(geometry.counts)) - searchsorted(
-            x, x - half
-        )
-        held = held if geometry.present is None else xp.where(geometry.present, held, x.shape[1])
-        window = to_host(geometry.row_at(xp.sort(held, axis=1), geometry.counts // 4))[:, 0]
-    step = np.maximum(window[:, None] // VERTICES_IN_WINDOW, 1)
-    ranks = np.minimum(step * np.arange((last // step).max() + 2), last)
-    vertices, (at,) = gather(x, to_device_of(ranks, x)), geometry.at
-    if geometry.at is geometry.x:
-        return vertices
-    beyond = (at < x[:, :1]) | (at > x[:, -1:])
-    ends = np.flatnonzero(to_host(xp.any(beyond, axis=0)))
-    return xp.sort(
-        xp.concat([vertices, gather(xp.where(beyond, at, x[:, :1]), to_device_of(ends, x))], axis=1), axis=1
-    )
-
-
-def _between(vertices: Array, at: Array, values: Array) -> Array:
-    """Interpolate (g, v, k) values."""
-    xp = namespace(at)
-    cell = xp.minimum(searchsorted(vertices, at, "right"), vertices.shape[1] - 1) - 1
-    low, high = gather(vertices, cell), gather(vertices, cell + 1)
-    share = ((at - low) / (high - low))[..., None]
-    first = gather(values, cell)
-    return xp.where(share > 0, first + share * (gather(values, cell + 1) - first), first)

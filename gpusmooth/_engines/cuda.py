@@ -28,7 +28,15 @@ def loops(variant: Variant) -> dict[str, Any]:
     from cupyx import jit
 
     modules = (window, stable_fit, gpu_driver)
-    return specialise(variant, modules, lambda function, _: cuda_jit(function), cupy, JIT=jit, UNSIGNED=np.int64, abs=cupy.absolute)
+    return specialise(
+        variant,
+        modules,
+        lambda function, _: cuda_jit(function),
+        cupy,
+        JIT=jit,
+        UNSIGNED=np.int64,
+        abs=cupy.absolute,
+    )
 
 
 class CudaLoops(ScalarLoops):

@@ -111,9 +111,7 @@ class NumbaLoops(ScalarLoops):
                 compiled["fit_singly"](*job, widest, _input(prior), finished)
             return finished
 
-        parts = slices(
-            targets, min(step, MOST_PREFIX_TARGETS if running else MOST_DIRECT_TARGETS)
-        )
+        parts = slices(targets, min(step, MOST_PREFIX_TARGETS if running else MOST_DIRECT_TARGETS))
         finished = np.all(context.map(fit_part, parts), axis=0)
         if not finished.all():
             values, extras = (output[..., None] for output in outputs)

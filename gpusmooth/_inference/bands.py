@@ -5,6 +5,7 @@ the HC2 sandwich estimator (MacKinnon and White 1985, J Econom 29:305). That sum
 of freedom. Both are then adjusted for serial correlation.
 """
 
+from collections.abc import Callable
 from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -12,10 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, clipped, gather, namespace
+from .._engines import protocol
 from .._engines.matrix import SmootherMatrix
 from .._execute.task import Length, MatrixOf, Task, Worker
 from .._local.extrapolate import hide_outside
 from .._local.geometry import Fit, Geometry
+from .._local.polyline import Polyline
 from .._local.smoother import Block, either, prepared
 from .residuals import INTERPOLATING, LEAST_SLOPE, at_unit_weight, has_collapsed, standardised
 from .serial import (
@@ -36,6 +39,7 @@ POOLED_ROWS = 2.0
 # A smooth kernel's fit sums up correlations as a flat window does that has this many times 1 / absorbed rows.
 FLAT_WINDOW = 1.5
 LEAST_FREEDOM = 2.0
+VERTICES_IN_WINDOW = 32
 
 
 class RowNoise(NamedTuple):
@@ -56,8 +60,8 @@ def band(level: float | None, new_weight: float | None) -> Task:
 def _band(level: float | None, new_weight: float | None, geometry: Geometry, matrix_of: MatrixOf) -> Worker:
     xp, (ready, outside) = namespace(geometry.x[0]), prepared(geometry)
     at_targets = matrix_of(ready, 2)
-    at_rows = at_targets if ready.at is ready.x else matrix_of(ready.at_rows())
-    estimator = _NoiseEstimator(at_rows, matrix_of)
+    at_rows = at_targets.fit if ready.at is ready.x else _row_fit(ready.at_rows(), matrix_of)
+    estimator = _NoiseEstimator(ready.at_rows(), at_rows, matrix_of)
     unit_variance = None if new_weight is None else at_each_target(variance_factor, at_targets, matrix_of)
 
     def work(block: Block) -> SimpleNamespace:
@@ -69,7 +73,7 @@ def _band(level: float | None, new_weight: float | None, geometry: Geometry, mat
         elif ready.rows_among_targets is not None:
             own = fit.map(partial(gather, index=ready.rows_among_targets))
         else:
-            own = at_rows.fit(standard.y, block.robust, leverage=True)
+            own = at_rows(standard.y, block.robust, leverage=True)
         noise = estimator.noise(standard, own)
         found = at_each_target(variance_and_freedom, at_targets, matrix_of, noise.variances)
         variance, freedom, correlation = found[..., :-1], found[..., -1:], noise.correlation
@@ -97,6 +101,16 @@ def _band(level: float | None, new_weight: float | None, geometry: Geometry, mat
     return work
 
 
+def _row_fit(geometry: Geometry, matrix_of: MatrixOf) -> Callable[..., Fit]:
+    """`Fitter.fit` at the rows. The residuals of a long series need it only approximately."""
+    long = geometry.counts > protocol.EXACT_ROWS
+    if geometry.method.predictors > 1 or not long.any():
+        return matrix_of(geometry).fit
+    polyline = Polyline(geometry, np.where(long, VERTICES_IN_WINDOW, geometry.counts))
+    at_vertices = matrix_of(geometry._replace(at=(polyline.vertices,)))
+    return lambda *arrays, leverage: at_vertices.fit(*arrays, leverage=leverage).map(polyline)
+
+
 def variance_and_freedom(matrix: SmootherMatrix, variances: Array | None) -> Array:
     """`fit_variance` as one array, with the degrees of freedom as its last column."""
     assert variances is not None
@@ -106,9 +120,9 @@ def variance_and_freedom(matrix: SmootherMatrix, variances: Array | None) -> Arr
 class _NoiseEstimator:
     """For a `prepared` geometry whose targets are its rows."""
 
-    def __init__(self, matrix: SmootherMatrix, matrix_of: MatrixOf) -> None:
-        self._matrix = matrix
-        self._geometry = geometry = matrix.geometry
+    def __init__(self, geometry: Geometry, fit: Callable[..., Fit], matrix_of: MatrixOf) -> None:
+        self._fit = fit
+        self._geometry = geometry
         self._leverage = RowLeverage(geometry, matrix_of)
         self._autocorrelation = Autocorrelation(geometry)
 
@@ -120,7 +134,7 @@ class _NoiseEstimator:
         if block.robust is not None:
             # The bisquare's influence function over its mean slope nearby, as for any M-estimate.
             root = xp.sqrt(block.robust)
-            plain = self._matrix.fit(root * (5.0 * root - 4.0), leverage=True)
+            plain = self._fit(root * (5.0 * root - 4.0), leverage=True)
             collapsed = has_collapsed(geometry, block, residuals)
             residuals *= block.robust
             residuals /= xp.maximum(plain.values, LEAST_SLOPE)
@@ -131,9 +145,10 @@ class _NoiseEstimator:
         rows = row_count(geometry)[:, None, None]
         absorbed = xp.sum(1.0 - kept, axis=1, keepdims=True) / rows
         squares = sum_of_products(residuals, residuals)
-        correlation = shown_correlation(self._autocorrelation, residuals, absorbed, rows)
+        correlation = shown_correlation(self._autocorrelation, residuals, squares, absorbed, rows)
         pooled = squares / xp.where(absorbed < 1.0 - INTERPOLATING, rows * (1.0 - absorbed), xp.nan)
-        variances = residuals * residuals
+        variances = residuals
+        variances *= residuals
         variances += (POOLED_ROWS * leverage) * pooled
         variances /= kept + POOLED_ROWS * leverage
         return RowNoise(variances, correlation, absorbed)

@@ -19,11 +19,13 @@ LADDER = np.array(
         *(0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1.0),
     ]
 )
+# Counts say less than measurements do, and in smaller windows their likelihood often has no maximum.
+LEAST_COUNT_ROWS = 16
 
 
 def least_neighbors(method: Method) -> int:
     """Twice the fewest rows that work, which is well clear of interpolating them."""
-    return max(2 * method.fewest_neighbors, 6)
+    return max(2 * method.fewest_neighbors, 6 if method.family == "gaussian" else LEAST_COUNT_ROWS)
 
 
 def default_spans(method: Method, rows: int) -> HostArray:

@@ -122,7 +122,9 @@ def _band(level: float | None, geometry: Geometry, matrix_of: MatrixOf) -> Worke
 
         pearson = xp.where(found.variances > 0, found.residuals / xp.sqrt(found.variances), 0.0)
         absorbed = xp.sum(1.0 - row_fits.kept, axis=1, keepdims=True) / row_fits.rows
-        correlation = shown_correlation(autocorrelation, pearson, absorbed, row_fits.rows)
+        correlation = shown_correlation(
+            autocorrelation, pearson, sum_of_products(pearson, pearson), absorbed, row_fits.rows
+        )
         dispersion *= variance_inflation(correlation, FLAT_WINDOW / absorbed)
         dispersion *= (1.0 - absorbed) / (1.0 - absorbed_share(correlation, absorbed))
         # Only the excess over the family's variance is uncertain.

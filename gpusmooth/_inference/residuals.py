@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backend.arrays import Array, gather, namespace, positions
+from .._backend.arrays import Array, gather, is_host, namespace, positions
 from .._local.geometry import Fit, Geometry
 from .._local.kernels import KERNELS
 from .._local.robust import CUTOFF_MEDIANS, mean_over_rows, median_over_rows
@@ -26,12 +26,14 @@ LEAST_RUN = 3
 
 def standardised(block: Block) -> tuple[Block, Array]:
     """Without its offset, and divided by a (g, 1, k) unit so that squares cannot overflow; and that unit."""
-    xp, block = namespace(block.y), block.remove_offset()
-    y = block.y
-    unit = xp.maximum(xp.max(y, axis=1, keepdims=True), -xp.min(y, axis=1, keepdims=True))
+    xp, (low, offset, high) = namespace(block.y), block.range_and_offset()
+    unit = xp.maximum(high - offset, offset - low)
     unit = xp.where(unit > 0, unit, 1.0)
+    if is_host(offset) and not xp.any(offset):  # as for counts, which would only be copied
+        return block._replace(y=block.y / unit, offset=offset), unit
+    y = block.y - offset
     y /= unit
-    return block._replace(offset=block.offset / unit), unit
+    return block._replace(y=y, offset=offset / unit), unit
 
 
 def weighted_sum(values: Array, weights: Array | None) -> Array:

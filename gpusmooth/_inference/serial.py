@@ -63,10 +63,10 @@ def sum_of_products(left: Array, right: Array) -> Array:
 
 
 def shown_correlation(
-    autocorrelation: "Autocorrelation", residuals: Array, absorbed: Array, rows: Array
+    autocorrelation: "Autocorrelation", residuals: Array, squares: Array, absorbed: Array, rows: Array
 ) -> Array:
     """The noise's, from the residuals of a fit that has `absorbed` some; 0 if chance would explain it."""
-    of_residuals = autocorrelation.with_replicates(residuals, sum_of_products(residuals, residuals))
+    of_residuals = autocorrelation.with_replicates(residuals, squares)
     correlation = noise_correlation(of_residuals, absorbed)
     return namespace(correlation).where(correlation > chance_correlation(rows), correlation, 0.0)
 

@@ -11,6 +11,8 @@ from .._execute.task import MatrixOf
 from .._local.geometry import Fit, Geometry
 from .._local.neighbors import SortedSearch
 
+# So few are all exact.
+FEW_TARGETS = 200
 # Exact targets are at most this share of a window's reach apart.
 NODE_SPACING = 1 / 16
 # Their values differ by at most this share,
@@ -62,7 +64,8 @@ def at_each_target(
 ) -> Array:
     """The (g, m, numbers) values of a function."""
     geometry = matrix.geometry
-    if geometry.method.predictors > 1 or geometry.counts.max() <= protocol.EXACT_ROWS:
+    few_targets = geometry.at[0].shape[1] <= FEW_TARGETS
+    if geometry.method.predictors > 1 or few_targets or geometry.counts.max() <= protocol.EXACT_ROWS:
         return function(matrix, of_rows)
     parts = []
     for one in slices(len(geometry.counts), 1):

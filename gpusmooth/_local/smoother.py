@@ -31,11 +31,15 @@ class Block(NamedTuple):
 
     def remove_offset(self) -> "Block":
         """Subtract from each column its value in [min, max] closest to 0, to limit cancellation."""
+        offset = self.range_and_offset()[1]
+        return self._replace(y=self.y - offset, offset=offset)
+
+    def range_and_offset(self) -> tuple[Array, Array, Array]:
+        """Each column's (g, 1, k) lowest value, offset and highest value."""
         xp = namespace(self.y)
         low = xp.min(self.y, axis=1, keepdims=True)
         high = xp.max(self.y, axis=1, keepdims=True)
-        offset = xp.maximum(low, 0.0) + xp.minimum(high, 0.0)
-        return self._replace(y=self.y - offset, offset=offset)
+        return low, xp.maximum(low, 0.0) + xp.minimum(high, 0.0), high
 
     def rounding(self, geometry: Geometry) -> Array:
         """After `remove_offset`, the (g, 1, k) residual that our rounding or the input's would explain."""

@@ -43,7 +43,9 @@ def fit_direct(
         cursor = (0, 0, 0, 0)
         for offset in range(first, last, LANES):
             some = at[offset : min(offset + LANES, last)]
-            cursor, reach, length, distinct = place_targets(x, lanes, counts[f], qs[f], factors[f], some, cursor)
+            cursor, reach, length, distinct = place_targets(
+                x, lanes, counts[f], qs[f], factors[f], some, cursor
+            )
             low, high = cursor[2:]
             window = min(min(1.0, 2.0 * reach / length) * (high - low), widest)
             if LANES * (high - low) <= distinct * (window + SINGLE_FIT_ROWS):

@@ -29,7 +29,11 @@ class Variant(NamedTuple):
 
 
 def specialise(
-    variant: Variant, modules: Sequence[ModuleType], jit: Callable[[Any, str], Any], library: Any, **provided: Any
+    variant: Variant,
+    modules: Sequence[ModuleType],
+    jit: Callable[[Any, str], Any],
+    library: Any,
+    **provided: Any,
 ) -> dict[str, Any]:
     """Return every loop by name, copied with its module's placeholders bound, and passed through `jit`.
 
