@@ -24,9 +24,8 @@ def plot(ratios, path):
 
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes = figure.subplots()
-    names, (fast, plain, goal) = list(ratios), np.array(list(ratios.values())).T
+    names, (fast, plain) = list(ratios), np.array(list(ratios.values())).T
     axes.axvline(1, color="0.6", linewidth=1)
-    axes.plot(goal, names, "|", color="0.2", markersize=14, label="goal")
     axes.plot(fast, names, "o", markersize=8, label="with numba")
     axes.plot(plain, names, "x", label="without")
     axes.set(xscale="log", xlabel="times faster than its peer")
@@ -55,11 +54,7 @@ def main():
         except ModuleNotFoundError as error:
             print(f"| {name} | {error} | | {duration(seconds)} | | | {duration(plain_seconds)} | | |")
             continue
-        ratio, plain_ratio, _ = ratios[name] = (
-            peer_seconds / seconds,
-            peer_seconds / plain_seconds,
-            job.goal,
-        )
+        ratio, plain_ratio = ratios[name] = peer_seconds / seconds, peer_seconds / plain_seconds
         print(
             f"| {name} | {job.peer_name} | {duration(peer_seconds)} | {duration(seconds)} | {ratio:.1f}× "
             f"| {job.goal}×{' missed' * (ratio < job.goal)} | {duration(plain_seconds)} | {plain_ratio:.1f}× "

@@ -1,8 +1,9 @@
 """Change one setting at a time, to show any cliff between neighbouring settings.
 
-python benchmarks/sweep.py
+python benchmarks/sweep.py [the start of a name in the first column ...]
 """
 
+import sys
 from functools import partial
 
 from timing import timed  # isort: skip (it sets up BLAS before NumPy loads)
@@ -43,7 +44,7 @@ def series(rows, compiled="auto"):
     return call
 
 
-SERIES_ROWS = {"rows": [30, 300, 1000, 3000, 10_000, 30_000]}
+SERIES_ROWS = {"rows": [100, 300, 1000, 3000, 10_000, 30_000, 100_000]}
 LOESS_SETTINGS = {
     "span": [0.03, 0.1, 0.3, 0.6, 1, 2],
     "degree": [0, 1, 2],
@@ -59,7 +60,9 @@ SWEEPS = {
     ),
     "same, 5% missing": (partial(loess, 700, 3000, 0.05), LOESS_SETTINGS),
     "40,000 × 3": (partial(loess, 40_000, 3), LOESS_SETTINGS),
+    "500 features": (partial(loess, features=500), {"rows": [500, 2000, 8000, 30_000, 100_000]}),
     "one series": (series, SERIES_ROWS),
+    "same, `compiled=False`": (partial(series, compiled=False), SERIES_ROWS),
     "same, `compiled=True`": (partial(series, compiled=True), SERIES_ROWS),
     "700 × 100, two predictors": (
         partial(loess, 700, 100, predictors=2),
@@ -82,6 +85,8 @@ SWEEPS = {
 if __name__ == "__main__":
     print("| Data | Setting | Values | Times, ms |\n|---|---|---|---|")
     for data, (make, settings) in SWEEPS.items():
+        if not data.startswith(tuple(sys.argv[1:]) or ""):
+            continue
         for name, values in settings.items():
             times = [1e3 * timed(make(**{name: value}), 0.3, 2)[1] for value in values]
             shown = ", ".join(f"{time:.{int(time < 5)}f}" for time in times)

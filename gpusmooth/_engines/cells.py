@@ -57,16 +57,17 @@ class Cells(NamedTuple):
                 return cls(edges, narrow[first])
             starts[(first + end)[too_wide] // 2] = True
 
-    def slabs(self) -> list[HostArray]:
-        """Cells of like length side by side, as (length, cells) leaves. −1 pads the shorter ones."""
-        first, end = self.edges[:-1][self.compressed], self.edges[1:][self.compressed]
-        slabs = []
+    def slabs(self, most_padded: float) -> list[HostArray]:
+        """Cells side by side, as (length, cells) leaves. Padding with −1 grows a slab by at most that factor."""
+        first, lengths = self.edges[:-1][self.compressed], np.diff(self.edges)[self.compressed]
+        order = np.argsort(-lengths, kind="stable")
+        first, lengths, slabs = first[order], lengths[order], []
         while first.size:
-            longest = (end - first).max()
-            alike = 3 * (end - first) > 2 * longest
-            leaves = first[alike] + np.arange(longest)[:, None]
-            slabs.append(np.where(leaves < end[alike], leaves, -1))
-            first, end = first[~alike], end[~alike]
+            padded = lengths[0] * np.arange(1, len(first) + 1)
+            count = np.count_nonzero(padded <= most_padded * np.cumsum(lengths))
+            steps = np.arange(lengths[0])[:, None]
+            slabs.append(np.where(steps < lengths[:count], first[:count] + steps, -1))
+            first, lengths = first[count:], lengths[count:]
         return slabs
 
 

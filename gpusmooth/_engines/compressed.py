@@ -197,7 +197,7 @@ class CompressedMatrix(SmootherMatrix):
         values = self._by_rows(y)
         sums = compression.far_sums(values if robust is None else values * self._by_rows(robust), self._keep)
         out = empty((tiles, (1 + slopes) * targets, y.shape[2]), values)
-        leverages, unsound = empty((tiles, targets, 1), values), np.zeros((tiles, targets), bool)
+        leverages, unsound = empty((tiles, targets, 1), values), np.ones((tiles, targets), bool)
 
         def multiply(batch: Batch) -> None:
             make = partial(self._entries, compression, weights, batch, slopes=slopes)
@@ -242,7 +242,7 @@ class CompressedMatrix(SmootherMatrix):
         inputs = [(array, compression.far_sums(array, self._keep)) for array in (own, weighted)]
         weights, (tiles, targets), terms = self._weights(compression), compression.shape, method.terms
         outputs = [empty((tiles, targets, y.shape[2]), own) for _ in range(1 + slopes)]
-        unsound = np.zeros((tiles, targets), bool)
+        unsound = np.ones((tiles, targets), bool)
         solve = elementwise(_solve, own, terms, 1 + slopes, self.geometry.damped is not None)
 
         def prepare(batch: Batch) -> tuple[Array, int, Moments, Array, HostArray]:
@@ -327,7 +327,7 @@ class CompressedMatrix(SmootherMatrix):
             values if robust is None else values * self._by_rows(robust) ** 2, self._keep
         )
         out, extras = empty((tiles, targets, values.shape[1]), values), empty((tiles, targets, 1), values)
-        unsound = np.zeros((tiles, targets), bool)
+        unsound = np.ones((tiles, targets), bool)
         squared_weights = weights
         if freedom and prior is not None:
             make = partial(self._weights, compression, prior[..., None])

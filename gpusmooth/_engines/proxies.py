@@ -139,8 +139,11 @@ Keep = Callable[[str, int, float, Callable[[], Array]], Array]
 class Compression:
     """The tiles of g geometries in one predictor, whose rows and targets are counted through."""
 
-    def __init__(self, geometry: Geometry, context: Context, proxies: int, pairs: int) -> None:
-        """A batch holds at most that many `pairs`, or else one tile."""
+    def __init__(self, geometry: Geometry, context: Context, proxies: int, pairs: float) -> None:
+        """A batch holds at most that many `pairs`, or else one tile.
+
+        A tile whose targets jump across a gap in x may have too many near rows for any. It is left out.
+        """
         xp, (x,), (at,) = context.xp, geometry.x, geometry.at
         self._context = context
         self._kernel = geometry.method.kernel
@@ -174,7 +177,7 @@ class Compression:
         heads, tails = np.zeros((2, len(low) + 1), np.int64)
         self._slabs: list[tuple[Array, Array]] = []
         self._sums = 0
-        for leaves in cells.slabs():
+        for leaves in cells.slabs(tuning.SLAB_PADDING if context.on_host else tuning.GPU_SLAB_PADDING):
             heads[leaves] = self._sums + np.arange(leaves.size).reshape(leaves.shape)
             tails[leaves] = heads[leaves] + leaves.size
             own_cells = np.searchsorted(cells.edges, leaves[0])
@@ -186,6 +189,8 @@ class Compression:
         start = tuning.BATCH_START_PAIRS if context.on_host else tuning.GPU_BATCH_START_PAIRS
         self.batches: list[Batch] = []
         for tiles in batches_of_like_width(widths, pairs / targets, start / targets):
+            if targets * widths[tiles[0]] > max(pairs, tuning.BATCH_PAIRS):
+                continue
             lists = [tiles, *near.padded(tiles, [len(low)]), *far.padded(tiles, [self._sums, 0, 0])]
             size = targets * (leaf * lists[1].size + proxies * lists[2].size)
             self.batches.append(Batch(len(self.batches), tiles, size, *map(context.put, lists)))
