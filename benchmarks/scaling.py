@@ -43,7 +43,7 @@ def main():
         with tempfile.TemporaryDirectory() as cache:
             times = [in_new_process(FIRST_CALL.format(name=name), NUMBA_CACHE_DIR=cache) for _ in range(2)]
         large = JOBS[name](10).ours
-        times += [timed(JOBS[name](1).ours)[1], timed(large)[1]]
+        times += [timed(JOBS[name](1).ours, 0.5, 2)[1], timed(large, 1, 1)[1]]
         print(
             f"| {name} | {' | '.join(map(duration, times))} | {working_memory(large):.0f} MiB |", flush=True
         )

@@ -49,7 +49,7 @@ SCAN_CELL_NS = 0.5  # looking for gaps
 # Estimates for numba
 
 NUMBA_LEAST_SECONDS = 0.02  # jobs that array code finishes sooner do not wait for numba,
-NUMBA_REPAID_SECONDS = 0.25  # unless they are single series, and have lost this much in all without it
+NUMBA_REPAID_SECONDS = 0.1  # unless they are single series, and have lost this much in all without it
 LOOP_TARGET_NS = 10.0
 LOOP_PAIR_NS = 0.2  # with a polynomial kernel
 LOOP_SLOW_PAIR_NS = 0.8  # with any other
@@ -129,6 +129,7 @@ BLEND_PAIRS = 2**15  # of targets and vertices in the interpolated surface, whic
 GPU_BLEND_PAIRS = 2**24
 BLEND_TARGETS = 128  # that share one product with their vertices
 LEAF_ROWS = 16  # by which a compressed tile's rims are rounded, and its usual number of targets
+RIMLESS_LEAF_ROWS = 128  # the most for a wide Gaussian
 BATCH_PAIRS = 2**18  # of compressed tiles, weighed at once; with fewer, threads wait for the GIL
 BATCH_START_PAIRS = 40_000
 GPU_BATCH_START_PAIRS = 10_000_000

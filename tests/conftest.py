@@ -27,7 +27,7 @@ ENGINES = {
     "tiled": ("own_tiles",),
     "running": ("running_sums", "own_tiles"),
     "compressed": ("compressed_shared", "shared_tiles"),
-    "proxies": ("compressed_own", "own_tiles"),
+    "proxies": ("cuda_compressed", "compressed_own", "own_tiles"),
     "compiled": ("numba_loops", "numba_own_tiles", "cuda_loops", "own_tiles"),
 }
 R_VALUES = Path(__file__).parent / "r"

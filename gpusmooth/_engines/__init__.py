@@ -5,7 +5,7 @@
 
 from .columns import NumbaColumns
 from .compressed import CompressedOwn, CompressedShared
-from .cuda import CudaLoops, CudaProducts
+from .cuda import CudaCompressed, CudaLoops, CudaProducts
 from .neighborhoods import OwnNeighborhoods, SparseNeighborhoods
 from .numba import NumbaLoops, NumbaOwnTiles, NumbaSharedTiles
 from .protocol import Engine
@@ -32,4 +32,5 @@ ENGINES: tuple[Engine, ...] = (
     CompressedOwn,
     NumbaLoops,
     CudaLoops,
+    CudaCompressed,
 )

@@ -58,7 +58,7 @@ class Cells(NamedTuple):
             starts[(first + end)[too_wide] // 2] = True
 
     def slabs(self, most_padded: float) -> list[HostArray]:
-        """Cells side by side, as (length, cells) leaves. Padding with −1 grows a slab by at most that factor."""
+        """Cells side by side: (length, cells) leaves. Padding, −1, grows each by at most that factor."""
         first, lengths = self.edges[:-1][self.compressed], np.diff(self.edges)[self.compressed]
         order = np.argsort(-lengths, kind="stable")
         first, lengths, slabs = first[order], lengths[order], []
@@ -84,11 +84,11 @@ class Lists(NamedTuple):
         lengths = np.bincount(tile, minlength=tiles)
         return cls(np.stack(fields), np.cumsum(lengths) - lengths, lengths)
 
-    def padded(self, tiles: HostArray, fill: list[int]) -> HostArray:
+    def padded(self, tiles: HostArray, fill: list[int], shortest: int) -> HostArray:
         """The (fields, tiles, longest) lists of some tiles."""
         lengths = self.lengths[tiles]
         row, column = _expand(np.zeros_like(lengths), lengths)
-        table = np.empty((len(fill), len(tiles), max(lengths.max(), 1)), np.int64)
+        table = np.empty((len(fill), len(tiles), max(lengths.max(), shortest)), np.int64)
         table[...] = np.array(fill)[:, None, None]
         table[:, row, column] = self.entries[:, self.starts[tiles][row] + column]
         return table
@@ -136,7 +136,7 @@ def batches_of_like_width(widths: HostArray, most: float, start: float) -> list[
     return [
         order[first:end][part]
         for first, end in pairwise([*edges, len(order)])
-        for part in slices(end - first, int(most / max(widths[end - 1], 1)))
+        for part in slices(end - first, int(min(most / max(widths[end - 1], 1), end)))
     ]
 
 

@@ -4,7 +4,7 @@ Each tile multiplies its near rows and the far sums of `proxies`, so time is lin
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -42,7 +42,7 @@ from .protocol import (
     gpu_own_windows_seconds,
     own_windows_seconds,
 )
-from .proxies import Batch, Compression, Points, proxy_count, tile_targets
+from .proxies import Batch, Compression, Points, is_rimless, leaf_rows, proxy_count, tile_targets
 from .tiles import OwnTiles, SharedTiles, products_in_a_pass
 
 # Sums over proxies cancel. A pivot below this share of what its terms add up to cannot promise 1e-9.
@@ -90,16 +90,18 @@ class CompressedMatrix(SmootherMatrix):
 
     def _compression(self, power: int = 1) -> Compression:
         """For the entries of L, or for that power of them."""
+        pair_bytes = 4 * 8 * (6 + 3 * self.geometry.method.terms)
+        pairs = self.context.batch(pair_bytes, tuning.BATCH_PAIRS)
+        return self._keep("compression", power, 0, partial(self._compress, power, pairs))
 
-        def make() -> Compression:
-            method, context = self.geometry.method, self.context
-            proxies = proxy_count(method.kernel, method.degree, power)
-            assert proxies is not None
-            pair_bytes = 4 * 8 * (6 + 3 * method.terms)
-            pairs = context.batch(pair_bytes, tuning.BATCH_PAIRS)
-            return Compression(self.geometry, context, proxies, pairs)
-
-        return self._keep("compression", power, 0, make)
+    def _compress(self, power: int, pairs: float) -> Compression:
+        geometry, method = self.geometry, self.geometry.method
+        proxies = proxy_count(method.kernel, method.degree, power)
+        assert proxies is not None
+        rimless = is_rimless(method, weighted=geometry.weights is not None)
+        return Compression(
+            geometry, self.context, proxies, leaf_rows(proxies, self.work.window * rimless), pairs
+        )
 
     def _weights(self, compression: Compression, robust: Array | None = None) -> Weights:
         xp = self.context.xp
@@ -215,7 +217,9 @@ class CompressedMatrix(SmootherMatrix):
         refit(self, self._on_true_rows, fit, self._each_target(unsound), self._by_geometry(values), robust)
         return fit.map(lambda array: xp.astype(array, y.dtype, copy=False))
 
-    def _products(self, compression: Compression, batch: Batch, near: int, values: Array, sums: Array) -> Any:
+    def _products(
+        self, compression: Compression, batch: Batch, near: int, values: Array, sums: Array
+    ) -> Iterator[tuple[slice, Callable[[Array], Array]]]:
         """Parts of a batch that stay in cache, each with the product for its (b, ·, r) matrices."""
         xp, rows, columns = self.context.xp, compression.near_rows(batch), values.shape[1]
         cells = columns * batch.pairs / (len(batch.tiles) * compression.shape[1])
@@ -224,9 +228,10 @@ class CompressedMatrix(SmootherMatrix):
         ):
 
             def product(matrices: Array, part: slice = part) -> Array:
-                total = matrices[..., :near] @ take_rows(values, rows[part, :])
-                far = xp.reshape(take_rows(sums, batch.sums[part, :]), (total.shape[0], -1, columns))
-                total += matrices[..., near:] @ far
+                far = xp.reshape(take_rows(sums, batch.sums[part, :]), (matrices.shape[0], -1, columns))
+                total = matrices[..., near:] @ far
+                if near:
+                    total += matrices[..., :near] @ take_rows(values, rows[part, :])
                 return total
 
             yield part, product
@@ -419,7 +424,8 @@ def pairs_in_a_pass(work: Workload) -> float:
     """For one geometry, on average."""
     method, targets = work.method, max(work.local_fits / work.passes, 1)
     proxies = proxy_count(method.kernel, method.degree) or 1
-    near = 3 * (tile_targets(proxies, work.rows, targets) * work.rows / targets + tuning.LEAF_ROWS)
+    leaf, stretches = leaf_rows(proxies), 1 if is_rimless(method, weighted=False) else 3
+    near = stretches * (tile_targets(leaf, work.rows, targets) * work.rows / targets + leaf)
     return targets * (near + proxies * (6 if method.kernel.compact else 7)) + proxies * work.rows
 
 
@@ -460,7 +466,8 @@ class CompressedShared(CompressedMatrix):
         most_kept = context.memory * CompressedMatrix.kept_share
         room = context._replace(memory=int(0.85 * context.memory - min(entry_bytes, most_kept)))
         size = room.batch(feature_bytes, tuning.COMPRESSED_BLOCK_COLUMNS)
-        size = min(size, -(-work.features // context.threads))
+        turns = math.ceil(work.features / (size * context.threads))
+        size = math.ceil(work.features / (turns * context.threads))  # as many blocks for each thread
         if size >= tuning.COMPRESSED_THREAD_COLUMNS and entry_bytes <= most_kept:
             return Blocking(size, parallel=True)
         return Blocking(room._replace(threads=1).batch(feature_bytes, math.inf), parallel=False)

@@ -12,10 +12,13 @@ from .._backend.context import Context
 from .._backend.cuda import WARP, cuda_jit, launch
 from .._local.geometry import Fit
 from .._local.neighbors import SortedSearch
+from .compressed import CompressedOwn, pairs_in_a_pass
+from .hand_over import refit
 from .loops import gpu_driver, stable_fit, window
 from .loops.specialise import Variant, specialise
 from .matrix import SmootherMatrix
 from .protocol import Blocking, Workload, blocking_for_own_windows, gpu_own_windows_seconds
+from .proxies import Compression
 from .scalar import ScalarLoops
 from .tiles import SharedTiles, gpu_shared_seconds
 from .tiling import Stack, TileSize, bands, stack
@@ -75,6 +78,51 @@ class CudaLoops(ScalarLoops):
         arrays = (x, y, weights, prior, *sizes, at, values, extras)
         launch(loops(variant)["fit_targets"], -(-values.size // threads), threads, *arrays)
         return values, extras
+
+
+class CudaCompressed(CompressedOwn):
+    """A thread for each target sums its near rows and proxies, so no entry of the matrix is ever stored."""
+
+    name = "cuda_compressed"
+    compiler = "cupy"
+    _whole: Compression | None = None
+
+    @staticmethod
+    def supports(work: Workload) -> bool:
+        plain = work.device == "cuda" and work.plain_fit and not work.method.interpolate
+        return plain and CompressedOwn.supports(work)
+
+    @staticmethod
+    def seconds(work: Workload) -> float:
+        pairs = pairs_in_a_pass(work) * work.passes / work.local_fits
+        setup = 0.5e-9 * work.passes * tuning.GPU_COMPRESSED_SETUP_NS
+        return setup + gpu_own_windows_seconds(work, pairs * tuning.GPU_LOOP_PAIR_NS, 0.0)
+
+    def fit(
+        self,
+        y: Array,
+        robust: Array | None = None,
+        prior: Array | None = None,
+        *,
+        slopes: bool = False,
+        leverage: bool = False,
+    ) -> Fit:
+        if slopes or leverage:
+            return super().fit(y, robust, slopes=slopes, leverage=leverage)
+        xp, method, threads = self.context.xp, self.geometry.method, tuning.GPU_BLOCK_THREADS
+        compression = self._whole = self._whole or self._compress(1, math.inf)
+        before, after = compression.kernel_inputs(
+            self._by_rows(y), None if robust is None else self._by_rows(robust)
+        )
+        values = xp.full(compression.shape, math.nan)
+        kernel = loops(Variant.of(method)._replace(weighted=True))["fit_on_proxies"]
+        for batch in compression.batches:
+            lists = batch.places, batch.leaves, xp.stack([batch.sums, batch.cells, batch.sides])
+            blocks = -(-len(batch.tiles) * compression.shape[1] // threads)
+            launch(kernel, blocks, threads, *before, *lists, *after, values)
+        fit = Fit(self._by_targets(values[..., None]))
+        refit(self, CompressedOwn, fit, to_host(xp.isnan(fit.values[..., 0])), y, robust)
+        return fit
 
 
 class CudaProducts(SmootherMatrix):

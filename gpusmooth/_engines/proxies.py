@@ -34,6 +34,7 @@ from .._backend.arrays import (
 from .._backend.context import Context
 from .._local.geometry import Geometry
 from .._local.kernels import GAUSSIAN_CUT, Kernel, Windows, kernel_weights
+from .._local.method import Method
 from .._local.neighbors import SortedSearch
 from .cells import Cells, Reach, batches_of_like_width, near_and_far
 
@@ -101,13 +102,21 @@ def has_kink(kernel: Kernel) -> bool:
     return kernel.compact and kernel.profile(NUMPY)(-0.3) != kernel.profile(NUMPY)(0.3)
 
 
-def leaf_rows(proxies: int) -> int:
-    return tuning.LEAF_ROWS * -(-proxies // tuning.LEAF_ROWS)
+def is_rimless(method: Method, *, weighted: bool) -> bool:
+    """Whether it is a plain Gaussian mean. Rows at its rim add nothing, so a tile may leave them out."""
+    return not (method.kernel.compact or method.degree or weighted) and method.linear
 
 
-def tile_targets(proxies: int, rows: int, targets: float) -> int:
+def leaf_rows(proxies: int, rimless_window: float = 0.0) -> int:
+    """No fewer than the proxies. Without rims, as many as let a tile's ends lie among the needless rows."""
+    needless = rimless_window / 2 * (1 - NEEDED_SIGMAS / math.sqrt(GAUSSIAN_CUT))
+    rows = max(proxies, min(needless / 4, tuning.RIMLESS_LEAF_ROWS))
+    return tuning.LEAF_ROWS * math.ceil(rows / tuning.LEAF_ROWS)
+
+
+def tile_targets(leaf: int, rows: int, targets: float) -> int:
     """Fewer where targets are sparse, since a tile's rims are as long as its targets are apart."""
-    return max(1, leaf_rows(proxies) >> round(math.log2(max(rows / targets, 1.0)) / 2))
+    return max(1, leaf >> round(math.log2(max(rows / targets, 1.0)) / 2))
 
 
 class Batch(NamedTuple):
@@ -139,7 +148,7 @@ Keep = Callable[[str, int, float, Callable[[], Array]], Array]
 class Compression:
     """The tiles of g geometries in one predictor, whose rows and targets are counted through."""
 
-    def __init__(self, geometry: Geometry, context: Context, proxies: int, pairs: float) -> None:
+    def __init__(self, geometry: Geometry, context: Context, proxies: int, leaf: int, pairs: float) -> None:
         """A batch holds at most that many `pairs`, or else one tile.
 
         A tile whose targets jump across a gap in x may have too many near rows for any. It is left out.
@@ -148,11 +157,11 @@ class Compression:
         self._context = context
         self._kernel = geometry.method.kernel
         self.proxies = proxies
-        self._leaf = leaf = leaf_rows(proxies)
+        self._leaf = leaf
         self._points = context.put(chebyshev_points(proxies))
         self._factors = context.put(barycentric_factors(proxies))
 
-        targets = tile_targets(proxies, x.shape[1], at.shape[1])
+        targets = tile_targets(leaf, x.shape[1], at.shape[1])
         in_tiles = partial(_in_runs, length=targets)
         self._at = in_tiles(at)
         self._windows = Windows(*map(in_tiles, SortedSearch(geometry).every_window))
@@ -191,7 +200,7 @@ class Compression:
         for tiles in batches_of_like_width(widths, pairs / targets, start / targets):
             if targets * widths[tiles[0]] > max(pairs, tuning.BATCH_PAIRS):
                 continue
-            lists = [tiles, *near.padded(tiles, [len(low)]), *far.padded(tiles, [self._sums, 0, 0])]
+            lists = [tiles, *near.padded(tiles, [len(low)], 0), *far.padded(tiles, [self._sums, 0, 0], 1)]
             size = targets * (leaf * lists[1].size + proxies * lists[2].size)
             self.batches.append(Batch(len(self.batches), tiles, size, *map(context.put, lists)))
 
@@ -201,8 +210,7 @@ class Compression:
         (x,), (groups, rows) = geometry.x, geometry.x[0].shape
         outer = windows.reach * (1 + MARGIN)
         inner = windows.reach * (1 - MARGIN)
-        if not method.kernel.compact and method.degree == 0 and method.linear and geometry.weights is None:
-            # Rows at a Gaussian's rim add nothing to such a mean, so a tile may leave them out.
+        if is_rimless(method, weighted=geometry.weights is not None):
             outer = xp.minimum(outer, xp.hypot(windows.nearest, NEEDED_SIGMAS / windows.scale))
 
         def rows_below(values: list[Array], *, or_at: bool) -> Array:
@@ -273,6 +281,16 @@ class Compression:
 
     def _of_leaves(self, array: Array, batch: Batch) -> Array:
         return self._context.xp.reshape(take_rows(array, batch.leaves), (len(batch.tiles), -1))
+
+    def kernel_inputs(self, y: Array, robust: Array | None) -> tuple[list[Array], list[Array]]:
+        """For `gpu_driver.fit_on_proxies` on (rows, 1) values: what precedes a batch, and what follows it."""
+        xp, weights = self._context.xp, self._weights
+        factors = xp.ones_like(y) if robust is None else robust
+        sums = self.far_sums(xp.concat([factors, factors * y], axis=1), lambda *given: given[-1]())
+        if robust is not None:
+            weights = weights * take_rows(robust[:, 0], self._rows)
+        rows = [self._x, take_rows(y[:, 0], self._rows), weights, self._at, xp.stack(self._windows[:3])]
+        return rows, [xp.stack([self._centres, self._radii]), self._points, sums]
 
     def points(self, batch: Batch) -> Points:
         """The first three steps of the pipeline. Proxies take the kernel's formula even beyond its ends."""

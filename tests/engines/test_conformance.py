@@ -84,6 +84,7 @@ EXPECTED = {
     "wide_shared_tiles": ("numpy", 2, 0, 0),
     "wide_own_tiles": ("numpy", 2, 0, 0),
     "cuda_products": ("cupy", 1, 0, 0),
+    "cuda_compressed": ("cupy", 1, 0, 0.01),
     "cuda_loops": ("cupy", 1, 0, 0),
 }
 
@@ -104,6 +105,7 @@ def test_own_arithmetic(monkeypatch, caplog, engine, kind):
         options = options | {"weights": options["weights"][:, None] * [1, 2]}
         if kind == "ties fill a window":
             pytest.skip("running sums have no polynomial for a window without width")
+    y = library(name).asarray(y)  # first, since a card's self-test would be counted
     generic, local_regression = [], matrix.local_regression
 
     def counted(*arguments):
@@ -113,7 +115,7 @@ def test_own_arithmetic(monkeypatch, caplog, engine, kind):
 
     monkeypatch.setattr(matrix, "local_regression", counted)
     with use_engines(engine.name), caplog.at_level("DEBUG", "gpusmooth"):
-        fit = to_host(gs.loess(x, library(name).asarray(y), **options))
+        fit = to_host(gs.loess(x, y, **options))
     assert_allclose(fit[rows], expected, rtol=1e-9, atol=1e-9)
     assert {message for message in caplog.messages if "takes" in message} == {
         f"{engine.name} takes 2 features"

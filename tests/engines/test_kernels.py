@@ -84,7 +84,7 @@ def solved(kernel, predictors):
         ("numpy", "numba_own_tiles", 2),
         ("strict", "shared_tiles", 2),
         *(("cupy", engine, 1) for engine in ("shared_tiles", "cuda_products", "cuda_loops")),
-        ("cupy", "compressed_own", 1),
+        ("cupy", "cuda_compressed", 1),
     ],
 )
 def test_at_20_000_rows(request, kernel, name, engine, predictors):

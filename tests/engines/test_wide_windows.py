@@ -62,7 +62,7 @@ def test_entries_for_each_target_do_not_grow_with_the_rows(draw):
     for rows in (2000, 100_000):
         x = np.sort(getattr(np.random.default_rng(0), draw)(size=(1, rows)))
         with np.errstate(all="ignore"):
-            compression = Compression(Geometry.of(TRICUBE, (x,), np.array([0.3])), HOST, 12, 2**18)
+            compression = Compression(Geometry.of(TRICUBE, (x,), np.array([0.3])), HOST, 12, 16, 2**18)
         assert sum(batch.pairs for batch in compression.batches) < 250 * rows
 
 

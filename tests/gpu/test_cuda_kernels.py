@@ -86,7 +86,7 @@ def test_long_series_are_compressed(cupy, on_imitation, options):
     rng, rows = np.random.default_rng(1), 3000 if on_imitation else 200_000
     x, y = 1e6 + rng.normal(size=rows), rng.standard_t(3, (rows, 2))
     y[::9, 1] = np.nan
-    with use_engines("compressed_own"):
+    with use_engines("cuda_compressed"):
         fit = gs.loess(x, cupy.asarray(y), **options).get()
     assert_allclose(fit, gs.loess(x, y, **options), rtol=0, atol=1e-9)
 
