@@ -37,7 +37,9 @@ class TrendTest(NamedTuple):
 def _range_of(values: HostArray) -> str:
     distinct = np.unique(values)
     ends = distinct[[0, -1][: len(distinct)]]
-    return " to ".join(str(end.item()) if end.dtype.kind == "m" else f"{end:.3g}" for end in ends)
+    if ends.dtype.kind == "m":
+        return " to ".join(f"{days:.3g} days" for days in ends / np.timedelta64(1, "D"))
+    return " to ".join(f"{end:.3g}" for end in ends)
 
 
 def _on_own_card(
@@ -218,7 +220,7 @@ class LoessFit:
         if self._has_counts:
             return self._labelled(table, self._run(count_band(None), table)["stderr"])
         if self._method.noise == "auto":
-            return self._labelled(table, self._run(band(None, None), table)["half_width"])
+            return self._labelled(table, self._run(band(None, None, values=table.at is None), table)["half_width"])
         factors = self._run(tasks.STDERR_FACTORS, table)["stderr_factors"]
         return self._labelled(table, factors * to_device_of(table.along_targets(self._scale()), factors))
 
@@ -255,7 +257,9 @@ class LoessFit:
             found = self._run(count_band(float(level)), table)
             return self._labelled(table, found["low"]), self._labelled(table, found["high"])
         if self._method.noise == "auto":
-            found = self._run(band(float(level), weight if predicts else None), table)
+            # The band's own fit is exact, and has made a sparse y dense.
+            values = table.at is None or not (self._method.interpolate or table.y.sparsity())
+            found = self._run(band(float(level), weight if predicts else None, values=values), table)
         else:
             found = {"half_width": self._equal_half_width(table, level, 1 / weight if predicts else 0.0)}
         if self._method.interpolate or "values" not in found:

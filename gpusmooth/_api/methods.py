@@ -202,7 +202,8 @@ def _periods(table: Table, period: Any) -> tuple[float | None, ...] | None:
                 f"period must be one length, or one per predictor ({count}) with None for those that do "
                 f"not wrap; got {period!r}"
             )
-        periods = [None if length is None else _length(table, length, "period") for length in given]
+        # pandas holds None as NaN.
+        periods = [None if length is None or length != length else _length(table, length, "period") for length in given]
     return tuple(periods) if any(periods) else None
 
 

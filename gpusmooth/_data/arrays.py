@@ -82,7 +82,12 @@ def _check_dtype(value: Strided, name: str, dates: bool) -> Strided:
 
 def stack_columns(labelled: list[tuple[Any, Any]], name: str, predictors: bool) -> Any:
     """One array from a data frame's (label, values) pairs. Errors name the column."""
-    columns = [as_array(values, f"column {label!r} of {name}", predictors) for label, values in labelled]
+    try:
+        columns = [as_array(values, f"column {label!r} of {name}", predictors) for label, values in labelled]
+    except TypeError as error:
+        if name != "y":
+            raise
+        raise TypeError(f"{error}. If it is no feature, drop it or move it to the index") from None
     kinds = [column.dtype.kind for column in columns]
     if len(set(kinds)) == 1:
         return (np.ma if any(map(np.ma.isMaskedArray, columns)) else np).stack(columns).T

@@ -31,6 +31,7 @@ class Notes(NamedTuple):
 
     lines: tuple[str, ...]  # the first of its summary
     caution: str | None  # why `keep` drops features that may be good
+    has_qcs: bool = True
 
 
 class _Named:
@@ -152,6 +153,8 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
         UserWarning
             If a batch has no good QC and was left uncorrected, since every feature in it is then dropped.
         """
+        if not self._notes.has_qcs:
+            raise ValueError("keep() judges features by their QCs, and qc=None has none. Use report.batch_r2")
         passes = self._passes(rsd, d_ratio, detected)
         if self._notes.caution and (rsd is not None or d_ratio is not None):
             warnings.warn(self._notes.caution, stacklevel=2)
@@ -163,9 +166,9 @@ class DriftCorrection(_Named, _Tables):  # type: ignore[misc]
         rsd_after = on_host(self.report.rsd_after)
         passes = np.ones(rsd_after.shape, bool)
         if rsd is not None:
-            passes &= rsd_after < _limit(rsd, "rsd")
+            passes &= rsd_after < _percentage(rsd, "rsd")
         if d_ratio is not None:
-            passes &= on_host(self.report.d_ratio) < _limit(d_ratio, "d_ratio")
+            passes &= on_host(self.report.d_ratio) < _percentage(d_ratio, "d_ratio")
         if detected is not None:
             if (least := _limit(detected, "detected")) > 1:
                 raise ValueError(f"detected is a share of the QCs, so at most 1; got {detected}")
@@ -208,12 +211,12 @@ def describe(sequence: Sequence, features: int, failed: HostArray, unaligned: Ho
     good_qcs = np.bincount(sequence.batch, sequence.is_qc & ~failed[sequence.rows])
     without_qcs = [names[batch] for batch in worst if not good_qcs[batch]]
     if not without_qcs:
-        return Notes(tuple(lines), None)
+        return Notes(tuple(lines), None, sequence.has_qcs)
     caution = (
         f"No good QC in {_listed(without_qcs)}, so keep() drops every feature measured there. "
         "Pass protect to have the samples set the level, or leave those rows out of study"
     )
-    return Notes((*lines, caution), caution)
+    return Notes((*lines, caution), caution, sequence.has_qcs)
 
 
 def on_host(values: Any) -> HostArray:
@@ -241,6 +244,12 @@ def _limit(value: Any, name: str) -> float:
         raise TypeError(f"{name} must be a number or None; got {value!r}")
     if not float(value) >= 0:
         raise ValueError(f"{name} must be zero or positive; got {value}")
+    return float(value)
+
+
+def _percentage(value: Any, name: str) -> float:
+    if 0 < _limit(value, name) < 1:
+        raise ValueError(f"{name} is a percentage, so for {value:.0%} pass {100 * value:g}; got {value}")
     return float(value)
 
 

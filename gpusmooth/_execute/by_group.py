@@ -122,7 +122,7 @@ def _workload(work: Workload, part: Table) -> Workload:
     share = work.window_share * (work.rows / part.y.rows if work.method.neighbors else 1.0)
     return work._replace(
         rows=part.y.rows,
-        targets=part.targets,
+        targets=max(part.targets, 1),
         window_share=share,
         own_weights=part.own_weights,
         sparsity=work.sparsity and part.y.sparsity(),

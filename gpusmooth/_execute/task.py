@@ -84,7 +84,7 @@ def workload(table: Table, method: Method, widths: HostArray, task: Task = FIT) 
     return Workload(
         method,
         rows,
-        table.targets if task.uses_targets and table.at else rows,
+        max(table.targets, 1) if task.uses_targets and table.at else rows,
         table.fits,
         _window_share(table, method, rows, float(widths.sum()) / max(len(widths), 1)),
         own_weights=table.own_weights,

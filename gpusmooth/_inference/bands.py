@@ -48,16 +48,17 @@ class RowNoise(NamedTuple):
     absorbed: Array  # (g, 1, 1): the share of independent noise that the fit absorbs
 
 
-def band(level: float | None, new_weight: float | None) -> Task:
+def band(level: float | None, new_weight: float | None, *, values: bool) -> Task:
     """The task of finding half the width of an interval or, without a `level`, the standard error.
 
     With the prior weight of a new observation, the interval is for that and not for the curve.
+    With `values`, the task gives the fit too.
     """
-    outputs: dict[str, Length] = {"half_width": "targets", "values": "targets"}
-    return Task(partial(_band, level, new_weight), outputs, needs="squares", inspects="prior")
+    outputs: dict[str, Length] = dict.fromkeys(["half_width", "values"][: 1 + values], "targets")
+    return Task(partial(_band, level, new_weight, values), outputs, needs="squares", inspects="prior")
 
 
-def _band(level: float | None, new_weight: float | None, geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+def _band(level: float | None, new_weight: float | None, values: bool, geometry: Geometry, matrix_of: MatrixOf) -> Worker:
     xp, (ready, outside) = namespace(geometry.x[0]), prepared(geometry)
     at_targets = matrix_of(ready, 2)
     at_rows = at_targets.fit if ready.at is ready.x else _row_fit(ready.at_rows(), matrix_of)
@@ -67,10 +68,10 @@ def _band(level: float | None, new_weight: float | None, geometry: Geometry, mat
     def work(block: Block) -> SimpleNamespace:
         standard, unit = standardised(block)
         # Asking each fit for its leverage lets one compiled loop serve them all.
-        fit = at_targets.fit(standard.y, block.robust, leverage=True)
-        if ready.at is ready.x:
+        fit = at_targets.fit(standard.y, block.robust, leverage=True) if values else None
+        if fit is not None and ready.at is ready.x:
             own = fit
-        elif ready.rows_among_targets is not None:
+        elif fit is not None and ready.rows_among_targets is not None:
             own = fit.map(partial(gather, index=ready.rows_among_targets))
         else:
             own = at_rows(standard.y, block.robust, leverage=True)
@@ -91,12 +92,11 @@ def _band(level: float | None, new_weight: float | None, geometry: Geometry, mat
             # Correlated rows say less about their variance.
             alike = correlation * correlation
             half *= t_quantile(level, (1.0 + alike) / (1.0 - alike) / (freedom + POOLED_ROWS))
-        values = (fit.values + standard.offset) * unit
-        return SimpleNamespace(
-            half_width=hide_outside(half, outside, geometry),
-            values=hide_outside(values, outside, geometry),
-            doubtful=either(own.doubtful, fit.doubtful),
-        )
+        outputs = SimpleNamespace(half_width=hide_outside(half, outside, geometry), doubtful=own.doubtful)
+        if fit is not None:
+            outputs.values = hide_outside((fit.values + standard.offset) * unit, outside, geometry)
+            outputs.doubtful = either(own.doubtful, fit.doubtful)
+        return outputs
 
     return work
 

@@ -107,12 +107,11 @@ def _band(level: float | None, geometry: Geometry, matrix_of: MatrixOf) -> Worke
 
     def dispersion_and_freedom(row_fits: RowFits, rates: Array) -> tuple[Array, Array]:
         """At each target, with 1 / its degrees of freedom."""
-        found, columns = row_fits(rates), rates.shape[2]
+        found = row_fits(rates)
         squares = found.residuals * found.residuals / xp.maximum(row_fits.kept, LEAST_MEAN_SHARE)
-        sums = at_each_target(
-            variance_and_freedom, linear, matrix_of, xp.concat([squares, found.variances], axis=2)
-        )
-        observed, expected = sums[..., :columns], sums[..., columns:-1]
+        sums = at_each_target(variance_and_freedom, linear, matrix_of, squares)
+        observed = sums[..., :-1]
+        expected = at_each_target(variance_and_freedom, linear, matrix_of, found.variances)[..., :-1]
         # The window's rows say no more about their variance than its counts do.
         events = expected / weight_unit(geometry) / (flat_variance * flat_variance)
         pooled = xp.maximum(row_fits.dispersion(found), 1.0)

@@ -114,6 +114,20 @@ def test_a_total_of_zero_is_a_gap_and_its_unit_only_scales():
     assert_allclose(gapped.interval(AT), 1e6 * np.array(dropped.interval(AT)), rtol=1e-6)
 
 
+def test_every_engine_gives_the_same_inference(engine, interpreted):
+    x, y, totals = steep_counts("binomial", 50, 2)
+    y = np.where(np.arange(100).reshape(50, 2) % 9, y, np.nan)
+
+    def members(y):
+        fit = gs.fit_loess(x, y, family="binomial", totals=totals, span=0.6)
+        return [*fit.interval(AT), fit.derivative(AT), fit.residual_scale, fit.test().statistic]
+
+    found = members(engine.asarray(y))
+    with forced("shared"):
+        for member, expected in zip(found, members(y), strict=True):
+            assert_allclose(to_host(member), expected, rtol=1e-7)
+
+
 def test_members_of_a_fit():
     x = np.linspace(0, 1, 400)
     exact = gs.fit_loess(x, 7 * np.exp(3 * x), family="poisson", totals=np.full(400, 7))

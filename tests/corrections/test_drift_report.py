@@ -40,7 +40,12 @@ def test_keep_is_the_usual_filter_and_never_passes_the_unknown(xp):
 
 @pytest.mark.parametrize(
     ("limits", "message"),
-    [({"detected": 70}, "at most 1"), ({"rsd": -1}, "rsd must be zero or"), ({"d_ratio": "50"}, "a number")],
+    [
+        ({"rsd": 0.2}, "for 20% pass 20"),
+        ({"detected": 70}, "at most 1"),
+        ({"rsd": -1}, "rsd must be zero or"),
+        ({"d_ratio": "50"}, "a number"),
+    ],
 )
 def test_bad_limits_are_refused(limits, message):
     with pytest.raises((TypeError, ValueError), match=message):

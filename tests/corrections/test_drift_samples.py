@@ -52,7 +52,8 @@ def test_without_qcs_the_samples_give_trends_and_levels():
     assert error(result.corrected, truth, ~table.qc) < 0.1 < 0.4 < error(table.y, truth, ~table.qc)
     assert np.median(result.report.batch_r2) < 0.01
     assert np.isnan([*result.report, result.report.detected]).all()
-    assert not result.keep().any()
+    with pytest.raises(ValueError, match="qc=None has none"):
+        result.keep()
     assert not result.failed.any()
 
 

@@ -195,3 +195,7 @@ def test_memory_follows_the_rows_and_not_the_largest_group():
 def test_bad_groups(groups, error, message):
     with pytest.raises(error, match=message):
         gs.loess(X, Y, groups=groups)
+
+
+def test_no_targets():
+    assert gs.loess(X, Y, groups=LABELS, at=[]).shape == (4, 0, 2)

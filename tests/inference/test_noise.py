@@ -172,3 +172,16 @@ def test_a_rejected_peak_is_flagged_and_outliers_are_not():
     y[:, 10:30] += 20 * (np.random.default_rng(1).random((400, 20)) < 0.05)
     flagged = gs.fit_loess(X, y, iterations=3).status & gs.FitStatus.SIGNAL_REMOVED > 0
     assert flagged.tolist() == [True] * 10 + [False] * 50
+
+
+@pytest.mark.parametrize("iterations", [0, 1])
+def test_a_long_series_takes_its_residuals_from_some_rows(monkeypatch, iterations):
+    rng = np.random.default_rng(0)
+    x, at = rng.beta(1, 2, 1500), np.linspace(0, 1, 7)
+    y = np.sin(9 * x[:, None]) + rng.normal(0, 0.1, (1500, 2))
+    y[:900, 1] = np.nan
+    exact = gs.fit_loess(x, y, iterations=iterations).stderr(at)
+    monkeypatch.setattr("gpusmooth._engines.protocol.EXACT_ROWS", 1000)
+    found = gs.fit_loess(x, y, iterations=iterations).stderr(at)
+    assert 0 < np.max(np.abs(found / exact - 1)[:, 0]) < 1e-2
+    assert np.allclose(found[:, 1], exact[:, 1], rtol=1e-9, atol=0)
