@@ -53,6 +53,9 @@ def scaled_up(fit, x, target_seconds):
         return best(partial(fit, None))
     setup = best(partial(fit, x[:1]))[1]
     result, seconds = best(partial(fit, x[:sample]))
+    while seconds < 1.3 * setup and 6 * sample < len(x):  # the difference would be mostly noise
+        sample *= 6
+        result, seconds = best(partial(fit, x[:sample]))
     return result, setup + (seconds - setup) * len(x) / sample
 
 
@@ -70,7 +73,7 @@ def measure(window, predictors, rows, features):
     def peer(means, at):
         return means(x, y, x if at is None else at, k)
 
-    if predictors == 1 or rows <= 3000:
+    if rows <= (30_000 if predictors == 1 else 3000):
         ours(None)  # numba may have to compile
     fit, seconds = scaled_up(ours, x, searched if window == "narrow" or predictors == 1 else dense)
     peers = [(dense_means, dense)] if window == "wide" or rows <= 3000 else []

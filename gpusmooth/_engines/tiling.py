@@ -12,6 +12,7 @@ from .._backend.arrays import (
     ALL,
     Array,
     HostArray,
+    Index,
     Runs,
     gather,
     is_host,
@@ -89,7 +90,8 @@ class Tiling:
         else:
             # A surface's few vertices lie all over the rows, so no tile of them could leave any out.
             scattered = geometry.method.interpolate and 8 * geometry.neighbors[0] > rows
-            if groups == 1 and rows * targets > size.start_pairs and not scattered:
+            large = rows > tuning.UNTILED_ROWS and rows * targets > size.start_pairs
+            if groups == 1 and large and not scattered:
                 self._host_x = np.concatenate([to_host(axis) for axis in geometry.x])
                 host_at = np.concatenate([to_host(axis) for axis in geometry.at])
                 order = _spatial_order(host_at)
@@ -113,6 +115,10 @@ class Tiling:
         stacks = self._spatial_stacks()
         while some := list(islice(stacks, STACKS_AT_ONCE)):
             yield some, sum(len(each.targets) for each in some) / self.geometry.at[0].shape[1]
+
+    def original_targets(self, targets: slice) -> Index:
+        """Where a tile's targets were before they were reordered."""
+        return targets if self._order is None else self._order[targets]
 
     def to_tile_order(self, array: Array) -> Array:
         """Reorder the targets of a (g, m, ...) array as the tiles have them."""
@@ -150,6 +156,8 @@ class Tiling:
                 middle = first + (last - first) // 2
                 pending += [(middle, last, rows), (first, middle, rows)]
                 continue
+            if len(rows) > 0.8 * x.shape[1]:  # gathering them would cost more than the others do
+                rows = np.arange(x.shape[1])
             index = ALL if len(rows) == x.shape[1] else to_device_of(rows, geometry.x[0])
             for part in slices(last - first, self._size.most_pairs // len(rows)):
                 yield Stack.of(Tile(slice(first + part.start, first + part.stop), index), 1, x.shape[1])

@@ -36,7 +36,7 @@ class _LongTiles(SmootherMatrix):
 
     def tile_size(self) -> TileSize:
         geometry, context = self.geometry, self.context
-        matrices = 1 if self.columns == 1 else 3 + 2 * geometry.method.interpolate * len(geometry.x)
+        matrices = 1 if self.columns == 1 else 2 + 2 * geometry.method.interpolate * len(geometry.x)
         most = context.batch(4 * 8 * matrices, math.inf)
         rows, targets = geometry.x[0].shape[1], geometry.at[0].shape[1]
         length = min(tuning.LONG_TILE_TARGETS, -(-targets // context.threads))
@@ -61,7 +61,8 @@ class WideSharedTiles(_LongTiles):
     def seconds(work: Workload) -> float:
         if not work.one_matrix:
             return WideOwnTiles.seconds(work)
-        return SharedTiles.seconds(work) - _saved_share(work) * SharedTiles.seconds(work._replace(features=0))
+        saved = _saved_share(work, work.features) * SharedTiles.seconds(work._replace(features=0))
+        return SharedTiles.seconds(work) - saved
 
 
 class WideOwnTiles(_LongTiles):
@@ -70,20 +71,21 @@ class WideOwnTiles(_LongTiles):
 
     @staticmethod
     def seconds(work: Workload) -> float:
-        return (1 - _saved_share(work)) * OwnTiles.seconds(work)
+        return (1 - _saved_share(work, 1)) * OwnTiles.seconds(work)
 
     @staticmethod
     def blocking(work: Workload, context: Context) -> Blocking:
         return OwnTiles.blocking(work, context)._replace(features=1)
 
 
-def _saved_share(work: Workload) -> float:
+def _saved_share(work: Workload, columns: int) -> float:
     """Of the generic tiles' time for a geometry. Below 0 if they are small enough as they are."""
     rows = tile_rows(work)
     if min(work.local_fits, tuning.LONG_TILE_TARGETS) * rows < tuning.LONG_TILE_LEAST_PAIRS:
         return -1.0
-    if rows * work.method.terms**2 > tuning.LONG_TILE_TERMS_CELLS:
-        return tuning.LONG_TILE_TERMS_SAVED_SHARE
+    cells = rows * (2 + work.method.predictors + work.method.terms**2)
+    if cells > tuning.LONG_TILE_ROW_CELLS or columns > tuning.WEIGHT_COLUMNS:
+        return tuning.LONG_TILE_MOST_SAVED_SHARE
     return tuning.LONG_TILE_SAVED_SHARE
 
 

@@ -30,3 +30,14 @@ def test_a_large_surface_takes_long_tiles_by_default(caplog):
         fit = gs.loess(x, x[:, 0] ** 2 - x[:, 1], degree=2, surface="interpolate")
     assert any(message.startswith("wide_") for message in caplog.messages)
     assert_allclose(fit, x[:, 0] ** 2 - x[:, 1], atol=1e-10)
+
+
+@pytest.mark.parametrize("engine", ["shared_tiles", "wide_shared_tiles"])
+@pytest.mark.parametrize(("rows", "span"), [(200, 0.3), (3000, 0.05), (3000, 0.9)])
+def test_a_table_is_multiplied_in_place_as_it_is_in_blocks(engine, rows, span):
+    rng = np.random.default_rng(2)
+    x, y = rng.random((rows, 2)), rng.normal(size=(rows, 1100))
+    y[3, 5] = np.nan
+    options = {"at": x[:300], "span": span}
+    with use_engines(engine):
+        assert_allclose(gs.loess(x, y, **options), gs.loess(x, np.asfortranarray(y), **options), atol=1e-12)
