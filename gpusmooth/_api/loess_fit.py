@@ -220,7 +220,9 @@ class LoessFit:
         if self._has_counts:
             return self._labelled(table, self._run(count_band(None), table)["stderr"])
         if self._method.noise == "auto":
-            return self._labelled(table, self._run(band(None, None, values=table.at is None), table)["half_width"])
+            return self._labelled(
+                table, self._run(band(None, None, values=table.at is None), table)["half_width"]
+            )
         factors = self._run(tasks.STDERR_FACTORS, table)["stderr_factors"]
         return self._labelled(table, factors * to_device_of(table.along_targets(self._scale()), factors))
 

@@ -203,7 +203,10 @@ def _periods(table: Table, period: Any) -> tuple[float | None, ...] | None:
                 f"not wrap; got {period!r}"
             )
         # pandas holds None as NaN.
-        periods = [None if length is None or length != length else _length(table, length, "period") for length in given]
+        periods = [
+            None if length is None or length != length else _length(table, length, "period")
+            for length in given
+        ]
     return tuple(periods) if any(periods) else None
 
 

@@ -268,21 +268,13 @@ class SmootherMatrix:
 
         The second, (g, m, 1), is the degrees of freedom of the first if each variance has one.
         """
-        xp, weights, targets = self.context.xp, self.geometry.weights, self.geometry.at[0].shape
-        inverse = None if weights is None else 1.0 / xp.where(weights > 0, weights, 1.0)
+        targets = self.geometry.at[0].shape
         values, freedom = empty((*targets, variances.shape[2]), variances), empty((*targets, 1), variances)
 
-        def shares_and_freedom(stack: Stack) -> list[tuple[Array, Array]]:
-            entries, found = self.entries(stack, variances.dtype).values, []
-            for part, within in stack.parts:
-                shares = entries[within] * entries[within]
-                if inverse is not None:
-                    shares *= gather(inverse, part.rows)[:, None, :]
-                found.append((shares, (xp.sum(shares, axis=-1) ** 2 / dot(shares, shares))[..., None]))
-            return found
-
         def multiply(stack: Stack) -> None:
-            found = self._remembered("shares", stack, 1, partial(shares_and_freedom, stack))
+            found = self._remembered(
+                "shares", stack, 1, partial(self._shares_and_freedom, stack, variances.dtype)
+            )
             for (part, _), (shares, own) in zip(stack.parts, found, strict=True):
                 matmul_into(values, (ALL, part.targets, ALL), shares, gather(variances, part.rows))
                 freedom[:, part.targets, :] = own
@@ -290,6 +282,17 @@ class SmootherMatrix:
         for stacks, share in self.tiling.batches():
             self.context.map(multiply, stacks, share)
         return self.tiling.from_tile_order(values), self.tiling.from_tile_order(freedom)
+
+    def _shares_and_freedom(self, stack: Stack, dtype: Any) -> list[tuple[Array, Array]]:
+        """For each tile, the a of `fit_variance` and their degrees of freedom."""
+        xp, entries, found = self.context.xp, self.entries(stack, dtype).values, []
+        for part, within in stack.parts:
+            shares = entries[within] * entries[within]
+            if self.geometry.weights is not None:
+                weights = gather(self.geometry.weights, part.rows)[:, None, :]
+                shares /= xp.where(weights > 0, weights, 1.0)
+            found.append((shares, (xp.sum(shares, axis=-1) ** 2 / dot(shares, shares))[..., None]))
+        return found
 
     def dropped_terms(self, robust: Array | None = None) -> Array:
         """(g, m, 1): above 0 where a window could not identify every term of the polynomial."""

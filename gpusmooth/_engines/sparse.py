@@ -1,6 +1,7 @@
 """Fits that are linear in a SciPy sparse y, in time proportional to its stored values."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, slices
 from .._backend.context import Context
+from .._data.sparse import SparseBlock
 from .._local.geometry import Fit
 from .matrix import SmootherMatrix
 from .protocol import Blocking, Workload
@@ -42,6 +44,13 @@ class SparseProducts(SmootherMatrix):
         """Half the memory is for sums. CSR rows are gathered in place, but a block of columns is a copy."""
         assert work.sparsity is not None
         sums_bytes = 2 * 3 * 8 * work.targets
+        if not work.plain_fit:
+            # A band holds its fit at some of the rows, and a few arrays like the stored values.
+            feature_bytes = sums_bytes + 4 * work.rows + 12 * work.sparsity.stored_bytes
+            return Blocking(
+                min(context.batch(feature_bytes, math.inf), -(-work.features // context.threads)),
+                parallel=True,
+            )
         if work.sparsity.by_rows and work.features * sums_bytes <= context.memory:
             return Blocking(work.features, parallel=False)
         return Blocking(context.batch(sums_bytes + 6 * work.sparsity.stored_bytes, math.inf), parallel=True)
@@ -55,16 +64,38 @@ class SparseProducts(SmootherMatrix):
         slopes: bool = False,
         leverage: bool = False,
     ) -> Fit:
+        def entries_of(stack: Stack) -> list[HostArray]:
+            fit = self.entries(stack, np.float64, slopes=slopes)
+            return [block for output in fit if output is not None for block in np.asarray(output)]
+
+        sums = self._products(y, entries_of, 1 + slopes * len(self.geometry.x))
+        return Fit(sums[:1], sums[1:] if slopes else None).map(self.tiling.from_tile_order)
+
+    def fit_variance(self, variances: Any) -> tuple[Array, Array]:
+        if not isinstance(variances, SparseBlock):
+            return super().fit_variance(variances)
+        freedom: HostArray = np.empty((*self.geometry.at[0].shape, 1))
+
+        def entries_of(stack: Stack) -> list[HostArray]:
+            ((shares, freedom[:, stack.tile.targets]),) = self._shares_and_freedom(stack, np.float64)
+            return list(np.asarray(shares))
+
+        sums = self._products(variances, entries_of, 1)
+        return self.tiling.from_tile_order(sums), self.tiling.from_tile_order(freedom)
+
+    def _products(
+        self, y: SparseBlock, entries_of: Callable[[Stack], list[HostArray]], count: int
+    ) -> HostArray:
+        """(count, m, k), for that many (t, r) matrices in each tile."""
         matrix, row_order = y.matrix, y.row_order
-        sums = np.zeros((1 + slopes * len(self.geometry.x), self.geometry.at[0].shape[1], matrix.shape[1]))
+        sums = np.zeros((count, self.geometry.at[0].shape[1], matrix.shape[1]))
         stored = np.diff(matrix.indptr)
         # A run of rows this long repays adding up its sums, yet reaches few more targets than one row does.
         most = self.context.batch(8 * 24, tuning.SPARSE_RUN_STORED * max(matrix.shape[1], 2**12))
 
         def multiply(stack: Stack) -> None:
             targets, rows = stack.tile.targets, row_order[stack.tile.rows].reshape(-1)
-            fit = self.entries(stack, np.float64, slopes=slopes)
-            entries = [block for output in fit if output is not None for block in np.asarray(output)]
+            entries = entries_of(stack)
             cuts = np.flatnonzero(np.diff(np.cumsum(stored[rows]) // most)) + 1
             for start, stop in zip([0, *cuts], [*cuts, len(rows)], strict=True):
                 run = matrix[rows[start:stop]]
@@ -73,7 +104,7 @@ class SparseProducts(SmootherMatrix):
 
         for stacks, share in self.tiling.batches():
             self.context.map(multiply, stacks, share)
-        return Fit(sums[:1], sums[1:] if slopes else None).map(self.tiling.from_tile_order)
+        return sums
 
     def _add_product(self, sums: HostArray, entries: HostArray, run: Any) -> None:
         """Add (t, r) entries of L times a CSR `run` of r rows to the (t, k) sums."""

@@ -17,6 +17,7 @@ from .._engines.protocol import Workload
 from .._engines.tiles import OwnTiles, SharedTiles
 from .._engines.unrolled import Unrolled, unrolled
 from .._local.geometry import Geometry
+from .._local.smoother import either
 from .blocks import TableBlocks, blocks_of
 from .by_group import run_groups
 from .groups import (
@@ -146,7 +147,7 @@ def _run_group(
         outputs = worker(block)
         for name, length in task.outputs.items():
             blocks.write(results[name], length, features, getattr(outputs, name), arranged, task.absent)
-        return getattr(outputs, "doubtful", None) if gapped is None else gapped
+        return either(getattr(outputs, "doubtful", None), gapped)
 
     size, parallel = engine.blocking(work, context)
     parts = blocks_of(group.features, size)

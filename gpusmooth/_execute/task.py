@@ -12,7 +12,7 @@ from .._backend.context import Context
 from .._config import HOST_MEMORY
 from .._data.table import Table
 from .._engines.matrix import SmootherMatrix
-from .._engines.protocol import Needs, Workload
+from .._engines.protocol import EXACT_ROWS, Needs, Workload
 from .._local.geometry import Geometry
 from .._local.interpolate import interpolated_surface
 from .._local.method import Method
@@ -42,6 +42,7 @@ class Task(NamedTuple):
     candidates: int = 1  # how many widths it fits
     float64: bool = True  # whether the outputs are, even for float32 y
     backward: bool = False  # whether it reads the table's `upstream` gradient
+    reads_sparse: bool = False  # whether, with one predictor, it can take a `SparseBlock`
 
     @property
     def uses_targets(self) -> bool:
@@ -79,7 +80,10 @@ TRANSPOSED = Task(_transposed, {"gradient": "rows"}, inspects="prior", float64=F
 
 def workload(table: Table, method: Method, widths: HostArray, task: Task = FIT) -> Workload:
     """For features, or candidates, of these `widths`."""
-    only_multiplied = task is FIT and method.linear and not table.own_weights
+    one_matrix = method.linear and not table.own_weights
+    stays_sparse = task is FIT or (
+        task.reads_sparse and method.predictors == 1 and table.most_rows > EXACT_ROWS
+    )
     rows = table.y.rows if table.groups is None else int(table.groups.sizes.mean())
     return Workload(
         method,
@@ -88,8 +92,8 @@ def workload(table: Table, method: Method, widths: HostArray, task: Task = FIT) 
         table.fits,
         _window_share(table, method, rows, float(widths.sum()) / max(len(widths), 1)),
         own_weights=table.own_weights,
-        float32=only_multiplied and table.single,
-        sparsity=table.y.sparsity() if only_multiplied and method.period is None else None,
+        float32=one_matrix and task is FIT and table.single,
+        sparsity=table.y.sparsity() if one_matrix and stays_sparse and method.period is None else None,
         needs=task.needs,
         candidates=task.candidates,
         plain_fit=task is FIT,

@@ -5,14 +5,14 @@ the HC2 sandwich estimator (MacKinnon and White 1985, J Econom 29:305). That sum
 of freedom. Both are then adjusted for serial correlation.
 """
 
-from collections.abc import Callable
 from functools import lru_cache, partial
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from .._backend.arrays import Array, clipped, gather, namespace
+from .._data.sparse import SparseBlock
 from .._engines import protocol
 from .._engines.matrix import SmootherMatrix
 from .._execute.task import Length, MatrixOf, Task, Worker
@@ -24,11 +24,12 @@ from .residuals import INTERPOLATING, LEAST_SLOPE, at_unit_weight, has_collapsed
 from .serial import (
     Autocorrelation,
     absorbed_share,
+    replicated,
     shown_correlation,
     sum_of_products,
     variance_inflation,
 )
-from .statistics import row_count
+from .statistics import row_count, weight_unit
 from .variances import RowLeverage, at_each_target, variance_factor
 
 # A row of leverage h keeps about (1 − h) to this power of its variance in its residual, for every kernel.
@@ -40,12 +41,32 @@ POOLED_ROWS = 2.0
 FLAT_WINDOW = 1.5
 LEAST_FREEDOM = 2.0
 VERTICES_IN_WINDOW = 32
+# A sparse table stays so if its fit needs at most this share of its rows as vertices,
+MOST_VERTEX_SHARE = 1 / 16
+# and in the columns whose squared residuals are at least this share of the squared fit, from which they come.
+LEAST_RESIDUAL_SHARE = 1e-4
 
 
-class RowNoise(NamedTuple):
-    variances: Array  # (g, n, k): of a row of weight 1 there, if rows were independent
+class Noise(NamedTuple):
+    variance: Array  # (g, m, k): of the fit, if rows were independent
+    freedom: Array  # (g, m, 1)
     correlation: Array  # (g, 1, k)
     absorbed: Array  # (g, 1, 1): the share of independent noise that the fit absorbs
+
+
+class _RowShares:
+    """A row's variance is its squared residual times `own`, plus the feature's variance times `pooled`."""
+
+    def __init__(self, geometry: Geometry, leverage: Array) -> None:
+        """Given the (g, n) diagonal of L."""
+        xp, leverage = namespace(leverage), clipped(leverage, 0.0, 1.0)[..., None]
+        kept = (1.0 - leverage) ** KEPT_POWER
+        self.rows = row_count(geometry)[:, None, None]
+        self.absorbed = xp.sum(1.0 - kept, axis=1, keepdims=True) / self.rows
+        self.own = 1.0 / (kept + POOLED_ROWS * leverage)
+        self.pooled = POOLED_ROWS * leverage * self.own
+        # What the sum of squared residuals is divided by for the feature's variance.
+        self.spare = xp.where(self.absorbed < 1.0 - INTERPOLATING, self.rows * (1.0 - self.absorbed), xp.nan)
 
 
 def band(level: float | None, new_weight: float | None, *, values: bool) -> Task:
@@ -55,17 +76,36 @@ def band(level: float | None, new_weight: float | None, *, values: bool) -> Task
     With `values`, the task gives the fit too.
     """
     outputs: dict[str, Length] = dict.fromkeys(["half_width", "values"][: 1 + values], "targets")
-    return Task(partial(_band, level, new_weight, values), outputs, needs="squares", inspects="prior")
+    prepare = partial(_band, level, new_weight, values)
+    return Task(prepare, outputs, needs="squares", inspects="prior", reads_sparse=not values)
 
 
-def _band(level: float | None, new_weight: float | None, values: bool, geometry: Geometry, matrix_of: MatrixOf) -> Worker:
+def _band(
+    level: float | None, new_weight: float | None, values: bool, geometry: Geometry, matrix_of: MatrixOf
+) -> Worker:
     xp, (ready, outside) = namespace(geometry.x[0]), prepared(geometry)
     at_targets = matrix_of(ready, 2)
-    at_rows = at_targets.fit if ready.at is ready.x else _row_fit(ready.at_rows(), matrix_of)
-    estimator = _NoiseEstimator(ready.at_rows(), at_rows, matrix_of)
+    estimator = _NoiseEstimator(at_targets, matrix_of)
     unit_variance = None if new_weight is None else at_each_target(variance_factor, at_targets, matrix_of)
 
+    def half_width(noise: Noise) -> Array:
+        correlation = noise.correlation
+        # The fit absorbs more of correlated noise, so its residuals understate it by more.
+        restored = (1.0 - noise.absorbed) / (1.0 - absorbed_share(correlation, noise.absorbed))
+        factor = variance_inflation(correlation, FLAT_WINDOW / noise.absorbed)
+        if unit_variance is not None:
+            factor = factor + weight_unit(geometry) / (new_weight * unit_variance)
+        half = xp.sqrt(noise.variance * (factor * restored))
+        if level is not None:
+            # Correlated rows say less about their variance.
+            alike = correlation * correlation
+            half *= t_quantile(level, (1.0 + alike) / (1.0 - alike) / (noise.freedom + POOLED_ROWS))
+        return hide_outside(half, outside, geometry)
+
     def work(block: Block) -> SimpleNamespace:
+        if isinstance(block.y, SparseBlock):
+            noise, doubtful = estimator.of_sparse(block.y)
+            return SimpleNamespace(half_width=half_width(noise), doubtful=doubtful)
         standard, unit = standardised(block)
         # Asking each fit for its leverage lets one compiled loop serve them all.
         fit = at_targets.fit(standard.y, block.robust, leverage=True) if values else None
@@ -74,41 +114,16 @@ def _band(level: float | None, new_weight: float | None, values: bool, geometry:
         elif fit is not None and ready.rows_among_targets is not None:
             own = fit.map(partial(gather, index=ready.rows_among_targets))
         else:
-            own = at_rows(standard.y, block.robust, leverage=True)
-        noise = estimator.noise(standard, own)
-        found = at_each_target(variance_and_freedom, at_targets, matrix_of, noise.variances)
-        variance, freedom, correlation = found[..., :-1], found[..., -1:], noise.correlation
-        # The fit absorbs more of correlated noise, so its residuals understate it by more.
-        restored = (1.0 - noise.absorbed) / (1.0 - absorbed_share(correlation, noise.absorbed))
-        factor = variance_inflation(correlation, FLAT_WINDOW / noise.absorbed)
-        if unit_variance is not None:
-            weight = (
-                new_weight if geometry.weight_unit is None else new_weight / geometry.weight_unit[..., None]
-            )
-            factor = factor + 1.0 / (weight * unit_variance)
-        half = xp.sqrt(variance * (factor * restored))
+            own = estimator.fit_rows(standard.y, block.robust)
+        half = half_width(estimator.of_dense(standard, own))
         half *= unit
-        if level is not None:
-            # Correlated rows say less about their variance.
-            alike = correlation * correlation
-            half *= t_quantile(level, (1.0 + alike) / (1.0 - alike) / (freedom + POOLED_ROWS))
-        outputs = SimpleNamespace(half_width=hide_outside(half, outside, geometry), doubtful=own.doubtful)
+        outputs = SimpleNamespace(half_width=half, doubtful=own.doubtful)
         if fit is not None:
             outputs.values = hide_outside((fit.values + standard.offset) * unit, outside, geometry)
             outputs.doubtful = either(own.doubtful, fit.doubtful)
         return outputs
 
     return work
-
-
-def _row_fit(geometry: Geometry, matrix_of: MatrixOf) -> Callable[..., Fit]:
-    """`Fitter.fit` at the rows. The residuals of a long series need it only approximately."""
-    long = geometry.counts > protocol.EXACT_ROWS
-    if geometry.method.predictors > 1 or not long.any():
-        return matrix_of(geometry).fit
-    polyline = Polyline(geometry, np.where(long, VERTICES_IN_WINDOW, geometry.counts))
-    at_vertices = matrix_of(geometry._replace(at=(polyline.vertices,)))
-    return lambda *arrays, leverage: at_vertices.fit(*arrays, leverage=leverage).map(polyline)
 
 
 def variance_and_freedom(matrix: SmootherMatrix, variances: Array | None) -> Array:
@@ -118,40 +133,89 @@ def variance_and_freedom(matrix: SmootherMatrix, variances: Array | None) -> Arr
 
 
 class _NoiseEstimator:
-    """For a `prepared` geometry whose targets are its rows."""
+    """For the matrix of a `prepared` geometry."""
 
-    def __init__(self, geometry: Geometry, fit: Callable[..., Fit], matrix_of: MatrixOf) -> None:
-        self._fit = fit
-        self._geometry = geometry
+    def __init__(self, at_targets: SmootherMatrix, matrix_of: MatrixOf) -> None:
+        self._at_targets = at_targets
+        self._matrix_of = matrix_of
+        self._geometry = geometry = at_targets.geometry.at_rows()
         self._leverage = RowLeverage(geometry, matrix_of)
         self._autocorrelation = Autocorrelation(geometry)
+        self._polyline = None
+        long = geometry.counts > protocol.EXACT_ROWS
+        if at_targets.geometry.at is geometry.x:
+            self._at_rows = at_targets
+        elif geometry.method.predictors == 1 and long.any():
+            # The residuals of a long series need its fit only approximately.
+            self._polyline = Polyline(geometry, np.where(long, VERTICES_IN_WINDOW, geometry.counts))
+            self._at_rows = matrix_of(geometry._replace(at=(self._polyline.vertices,)))
+        else:
+            self._at_rows = matrix_of(geometry)
 
-    def noise(self, block: Block, fit: Fit) -> RowNoise:
-        """That of a `standardised` block, given its fit."""
+    def fit_rows(self, y: Array, robust: Array | None = None) -> Fit:
+        fit = self._at_rows.fit(y, robust, leverage=True)
+        return fit if self._polyline is None else fit.map(self._polyline)
+
+    def of_dense(self, block: Block, fit: Fit) -> Noise:
+        """That of a `standardised` block, given its fit at the rows."""
         geometry, xp = self._geometry, namespace(block.y)
         plain = fit
         residuals = block.y - fit.values
         if block.robust is not None:
             # The bisquare's influence function over its mean slope nearby, as for any M-estimate.
             root = xp.sqrt(block.robust)
-            plain = self._fit(root * (5.0 * root - 4.0), leverage=True)
+            plain = self.fit_rows(root * (5.0 * root - 4.0))
             collapsed = has_collapsed(geometry, block, residuals)
             residuals *= block.robust
             residuals /= xp.maximum(plain.values, LEAST_SLOPE)
             residuals = xp.where(collapsed, xp.nan, residuals)
         residuals = at_unit_weight(geometry, residuals)
-        leverage = clipped(self._leverage(plain), 0.0, 1.0)[..., None]
-        kept = (1.0 - leverage) ** KEPT_POWER
-        rows = row_count(geometry)[:, None, None]
-        absorbed = xp.sum(1.0 - kept, axis=1, keepdims=True) / rows
+        shares = _RowShares(geometry, self._leverage(plain))
         squares = sum_of_products(residuals, residuals)
-        correlation = shown_correlation(self._autocorrelation, residuals, squares, absorbed, rows)
-        pooled = squares / xp.where(absorbed < 1.0 - INTERPOLATING, rows * (1.0 - absorbed), xp.nan)
+        of_residuals = self._autocorrelation.with_replicates(residuals, squares)
         variances = residuals
         variances *= residuals
-        variances += (POOLED_ROWS * leverage) * pooled
-        variances /= kept + POOLED_ROWS * leverage
-        return RowNoise(variances, correlation, absorbed)
+        variances *= shares.own
+        variances += shares.pooled * (squares / shares.spare)
+        found = at_each_target(variance_and_freedom, self._at_targets, self._matrix_of, variances)
+        correlation = shown_correlation(of_residuals, shares.absorbed, shares.rows)
+        return Noise(found[..., :-1], found[..., -1:], correlation, shares.absorbed)
+
+    def of_sparse(self, block: SparseBlock) -> tuple[Noise, Array]:
+        """The same in time proportional to the stored values; and which columns must be made dense."""
+        from scipy import sparse
+
+        from .sparse_residuals import SparseResiduals
+
+        geometry, polyline, rows = self._geometry, self._polyline, len(block.row_order)
+        if polyline is None or polyline.vertices.size > MOST_VERTEX_SHARE * rows:
+            unknown = np.full((1, self._at_targets.geometry.at[0].size, block.matrix.shape[1]), np.nan)
+            return Noise(unknown, unknown, unknown, unknown), np.isnan(unknown[0, 0])
+        y = sparse.csr_array(block.matrix)[block.row_order].astype(np.float64, copy=False)
+        y.sum_duplicates()
+        residuals = SparseResiduals.of(
+            y, polyline, np.asarray(self._at_rows.fit(cast(Array, block)).values)[0]
+        )
+        leverage = self._at_rows.squared_matmul(None).map(polyline)
+        shares = _RowShares(geometry, self._leverage(leverage))
+        weights = np.ones(rows) if geometry.weights is None else np.asarray(geometry.weights)[0]
+        stored, terms, factors = residuals.squares(polyline)
+        squares = weights @ stored + (weights @ terms) @ factors
+        adjacent, further = residuals.correlation_sums(geometry, weights)
+        of_residuals = np.where(squares > 0, replicated(adjacent / squares, further / squares), -1.0)
+
+        own = sparse.diags_array(weights * np.asarray(shares.own)[0, :, 0])
+        parts = sparse.hstack(
+            [own @ stored, own @ terms, sparse.csr_array(np.asarray(shares.pooled)[0])], format="csr"
+        )
+        sums, freedom = self._at_targets.fit_variance(cast(Array, SparseBlock(parts, np.arange(rows))))
+        columns = y.shape[1]
+        variance = (
+            sums[..., :columns] + sums[..., columns:-1] @ factors + sums[..., -1:] * (squares / shares.spare)
+        )
+        correlation = shown_correlation(of_residuals[None, None, :], shares.absorbed, shares.rows)
+        cancelled = ~(squares >= LEAST_RESIDUAL_SHARE * (weights @ terms) @ factors) | ~np.isfinite(squares)
+        return Noise(variance, freedom, correlation, shares.absorbed), cancelled
 
 
 def t_quantile(level: float, inverse_freedom: Array) -> Array:

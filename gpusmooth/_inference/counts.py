@@ -18,7 +18,7 @@ from .._local.smoother import Block, prepared
 from .bands import FLAT_WINDOW, KEPT_POWER, t_quantile, variance_and_freedom
 from .residuals import at_unit_weight, weighted_sum
 from .serial import Autocorrelation, absorbed_share, shown_correlation, sum_of_products, variance_inflation
-from .statistics import row_count
+from .statistics import row_count, weight_unit
 from .variances import RowLeverage, at_each_target, variance_factor
 
 # For a row's variance, its mean is kept this share of its window's away from 0 and 1. A fit to a few counts
@@ -39,11 +39,6 @@ def likelihood_of(geometry: Geometry, matrix_of: MatrixOf) -> LocalLikelihood:
     found = matrix_of(geometry)
     assert isinstance(found, LocalLikelihood)
     return found
-
-
-def weight_unit(geometry: Geometry) -> Array | float:
-    """The total that has a weight of 1."""
-    return 1.0 if geometry.weight_unit is None else geometry.weight_unit[..., None]
 
 
 class Residuals(NamedTuple):
@@ -121,9 +116,8 @@ def _band(level: float | None, geometry: Geometry, matrix_of: MatrixOf) -> Worke
 
         pearson = xp.where(found.variances > 0, found.residuals / xp.sqrt(found.variances), 0.0)
         absorbed = xp.sum(1.0 - row_fits.kept, axis=1, keepdims=True) / row_fits.rows
-        correlation = shown_correlation(
-            autocorrelation, pearson, sum_of_products(pearson, pearson), absorbed, row_fits.rows
-        )
+        of_residuals = autocorrelation.with_replicates(pearson, sum_of_products(pearson, pearson))
+        correlation = shown_correlation(of_residuals, absorbed, row_fits.rows)
         dispersion *= variance_inflation(correlation, FLAT_WINDOW / absorbed)
         dispersion *= (1.0 - absorbed) / (1.0 - absorbed_share(correlation, absorbed))
         # Only the excess over the family's variance is uncertain.

@@ -62,11 +62,15 @@ def sum_of_products(left: Array, right: Array) -> Array:
     return column_dots(left, right)[:, None, :]
 
 
-def shown_correlation(
-    autocorrelation: "Autocorrelation", residuals: Array, squares: Array, absorbed: Array, rows: Array
-) -> Array:
-    """The noise's, from the residuals of a fit that has `absorbed` some; 0 if chance would explain it."""
-    of_residuals = autocorrelation.with_replicates(residuals, squares)
+def replicated(first: Array, further: Array) -> Array:
+    """The correlation at lag 1, or higher if AR(1) would understate the `further` ones among replicates."""
+    xp, total = namespace(first), first + further
+    # Over all lags, AR(1) sums to φ / (1 − φ).
+    return xp.where(total > 0, xp.maximum(first, total / (1.0 + total)), first)
+
+
+def shown_correlation(of_residuals: Array, absorbed: Array, rows: Array) -> Array:
+    """The noise's, from that of a fit's residuals; 0 if chance would explain it."""
     correlation = noise_correlation(of_residuals, absorbed)
     return namespace(correlation).where(correlation > chance_correlation(rows), correlation, 0.0)
 
@@ -122,9 +126,7 @@ class Autocorrelation:
         residuals = gather(residuals, self._order)
         means, size = self._run_means(residuals)
         beyond_first = (size * means * means - residuals * residuals) * (0.5 - 1.0 / size)
-        # Over all lags, AR(1) sums to φ / (1 − φ).
-        total = first + xp.sum(beyond_first, axis=1, keepdims=True) / squares
-        return xp.where(total > 0, xp.maximum(first, total / (1.0 + total)), first)
+        return replicated(first, xp.sum(beyond_first, axis=1, keepdims=True) / squares)
 
     def _products(self, residuals: Array, lag: int) -> Array:
         """Rows of equal x have no order, so this is the mean over all their orders."""

@@ -37,6 +37,11 @@ def row_count(geometry: Geometry) -> Array:
     return to_device_of(geometry.counts.astype(np.float64), geometry.x[0])
 
 
+def weight_unit(geometry: Geometry) -> Array | float:
+    """(g, 1, 1): the caller's weight that is 1 here."""
+    return 1.0 if geometry.weight_unit is None else geometry.weight_unit[..., None]
+
+
 def traces(geometry: Geometry, matrix_of: MatrixOf) -> tuple[Array, Array, Array]:
     """The (g,) tr L, ΣL² and δ₁."""
     xp, weights, present = namespace(geometry.x[0]), geometry.weights, geometry.present

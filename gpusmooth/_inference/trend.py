@@ -19,7 +19,7 @@ from .._local.geometry import Fit, Geometry
 from .._local.robust import median_over_rows
 from .._local.smoother import Block, prepared
 from .bands import FLAT_WINDOW, KEPT_POWER, variance_and_freedom
-from .counts import least_squares, weight_unit
+from .counts import least_squares
 from .pilot_correlation import DifferenceBound
 from .residuals import CLIPPED_MEDIANS, at_unit_weight, standardised, weighted_sum
 from .serial import (
@@ -30,7 +30,7 @@ from .serial import (
     sum_of_products,
     variance_inflation,
 )
-from .statistics import row_count
+from .statistics import row_count, weight_unit
 from .variances import RowLeverage, at_each_target, variance_factor
 
 # The curve's degrees of freedom are at most this many times tr L − 1. For plain noise it is about 1.2.

@@ -23,20 +23,21 @@ class Polyline:
                 xp.concat([vertices, gather(xp.where(beyond, at, x[:, :1]), ends)], axis=1), axis=1
             )
         self.vertices = vertices
-        self._left = searchsorted(vertices, at, "right") - 1
-        low = gather(vertices, self._left)
-        high = gather(vertices, xp.minimum(self._left + 1, vertices.shape[1] - 1))
-        self._share = xp.where(at > low, (at - low) / (high - low), 0.0)[..., None]
+        # Each target lies this `share` of the way from its `left` vertex to the next.
+        self.left = searchsorted(vertices, at, "right") - 1
+        low = gather(vertices, self.left)
+        high = gather(vertices, xp.minimum(self.left + 1, vertices.shape[1] - 1))
+        self.share = xp.where(at > low, (at - low) / (high - low), 0.0)[..., None]
         # A target on a vertex takes the rise of 0 that follows the last, so that no NaN beside it spreads.
-        self._cell = xp.where(at > low, self._left, vertices.shape[1] - 1)
+        self._cell = xp.where(at > low, self.left, vertices.shape[1] - 1)
 
     def __call__(self, values: Array) -> Array:
         """(g, m, k) from (g, v, k)."""
         xp = namespace(values)
         rises = xp.concat([values[:, 1:, :] - values[:, :-1, :], xp.zeros_like(values[:, :1, :])], axis=1)
         line = gather(rises, self._cell)
-        line *= self._share
-        line += gather(values, self._left)
+        line *= self.share
+        line += gather(values, self.left)
         return line
 
 

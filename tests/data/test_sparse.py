@@ -176,3 +176,23 @@ def test_three_dimensions_are_refused():
     pytest.importorskip("scipy", "1.15", "SciPy's sparse arrays have three dimensions from 1.15 on")
     with pytest.raises(ValueError, match="one or two dimensions"):
         gs.loess(X, sparse.coo_array(np.ones((120, 2, 2))))
+
+
+@pytest.mark.parametrize("decimals", [12, 3])
+def test_the_band_of_a_long_table_needs_no_dense_block(monkeypatch, decimals):
+    rng = np.random.default_rng(0)
+    x, weights = np.round(np.sort(rng.random(10_500)), decimals), rng.uniform(0.5, 2, 10_500)
+    y = rng.poisson(0.2 * x[:, None], (10_500, 4)).astype(float)
+    y[1:, 1] += y[:-1, 1]  # serial noise
+    y[:, 2] = 0
+    at, read = np.linspace(0, 1, 9), []
+    with_dense_columns = np.column_stack([y, 1e6 + y[:, 0], np.where(x < 0.1, np.nan, y[:, 0])])
+    expected = np.array(gs.fit_loess(x, with_dense_columns, weights=weights).interval(at))
+    with use_engines("sparse_products"):
+        fit, mixed = (
+            gs.fit_loess(x, sparse.csr_array(table), weights=weights) for table in (y, with_dense_columns)
+        )
+        assert_allclose(mixed.interval(at), expected, rtol=0, atol=1e-8)
+        monkeypatch.setattr("gpusmooth._data.sparse.SparseColumns.read", lambda *arguments: read.append(1))
+        assert_allclose(fit.interval(at), expected[..., :4], rtol=0, atol=1e-10)
+    assert not read
