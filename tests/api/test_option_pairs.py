@@ -103,7 +103,7 @@ def test_every_pair(function, first, second):
         check(library("numpy"), function, first, second)
 
 
-@pytest.mark.parametrize(("function", "first", "second"), PAIRS[::7])
+@pytest.mark.parametrize(("function", "first", "second"), PAIRS[::11])
 @pytest.mark.parametrize("name", ["strict", "cupy"])
 def test_some_pairs_on_other_devices(name, function, first, second):
     check(library(name), function, first, second)

@@ -42,7 +42,10 @@ def packing(request, monkeypatch):
         (gs.fit_kernel, {"bandwidth": "auto", "degree": 1}),
     ],
 )
-def test_every_member_of_a_fit_equals_that_of_each_group(xp, packing, fit_with, options):
+def test_every_member_of_a_fit_equals_that_of_each_group(xp, monkeypatch, fit_with, options):
+    # Group a is then fitted together with another, and c alone.
+    monkeypatch.setattr(_tuning, "GROUP_ALONE_CELLS", 40)
+    monkeypatch.setattr(_tuning, "COUNTS_ALONE_CELLS", 40)
     y = np.round(np.exp(Y + 1)).T
     fit = fit_with(X, xp.asarray(y), groups=LABELS, axis=1, **options)
     width = "span" if fit_with is gs.fit_loess else "bandwidth"
