@@ -50,7 +50,6 @@ SCAN_CELL_NS = 0.5  # looking for gaps
 
 NUMBA_LEAST_SECONDS = 0.02  # jobs that array code finishes sooner do not wait for numba,
 NUMBA_REPAID_SECONDS = 0.25  # unless they are single series, and have lost this much in all without it
-LOOP_SETUP_NS = 2e5
 LOOP_TARGET_NS = 10.0
 LOOP_PAIR_NS = 0.2  # with a polynomial kernel
 LOOP_SLOW_PAIR_NS = 0.8  # with any other
@@ -133,6 +132,8 @@ LEAF_ROWS = 16  # by which a compressed tile's rims are rounded, and its usual n
 BATCH_PAIRS = 2**18  # of compressed tiles, weighed at once; with fewer, threads wait for the GIL
 BATCH_START_PAIRS = 40_000
 GPU_BATCH_START_PAIRS = 10_000_000
+SLAB_PADDING = 1.15  # the factor by which cells may grow, to have their running sums taken together
+GPU_SLAB_PADDING = 2.5
 GATHERED_CELLS = 2**18  # rows and far sums for one product, which stay in cache
 UNTILED_ROWS = 512  # so few are not worth cutting up in several predictors
 IN_PLACE_COLUMNS = 1024  # of a table, in one product with a tile
