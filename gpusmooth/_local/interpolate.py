@@ -3,7 +3,18 @@
 From Cleveland and Grosse 1991, Stat Comput 1:47. One predictor is here, and several are in `blending`.
 """
 
-from .._backend.arrays import Array, gather, namespace, positions, searchsorted, to_device_of, to_host
+from .._backend.arrays import (
+    Array,
+    Namespace,
+    contiguous,
+    gather,
+    namespace,
+    positions,
+    searchsorted,
+    to_device_of,
+    to_host,
+)
+from .._backend.cuda import elementwise
 from .blending import BlendedSurface
 from .geometry import Fit, Fitter, Geometry, Prepare, bounding_box
 from .kd_tree import MARGIN, rows_in_a_cell
@@ -47,13 +58,11 @@ class PiecewiseCubic:
         xp, values = namespace(exact.values), exact.values
         width = xp.astype(self._width, values.dtype, copy=False)
         u = xp.astype(self._u, values.dtype, copy=False)
-        rise = values[:, 1:, :] - values[:, :-1, :]
-        left = exact.slopes[:, :-1, :] * width
-        right = exact.slopes[:, 1:, :] * width
-        blend = gather(left + right - 2.0 * rise, self._cell)
-        for coefficient in (3.0 * rise - 2.0 * left - right, left, values[:, :-1, :]):
-            blend *= u
-            blend += gather(coefficient, self._cell)
+        ends = (array[:, part, :] for array in (values, exact.slopes) for part in (slice(-1), slice(1, None)))
+        cubic, square, linear = elementwise(_hermite, values)(width, *ends)
+        blend = gather(cubic, self._cell)
+        for coefficient in (square, linear, values[:, :-1, :]):
+            blend = elementwise(_horner_step, blend)(blend, u, gather(coefficient, self._cell))
         return Fit(blend, doubtful=exact.doubtful)
 
     def rmatmul(self, values: Array, slopes: Array | None = None) -> Array:
@@ -77,6 +86,20 @@ class PiecewiseCubic:
         )
 
 
+def _hermite(
+    xp: Namespace, width: Array, start: Array, end: Array, left: Array, right: Array
+) -> tuple[Array, Array, Array]:
+    """The coefficients of u³, u² and u, from a cell's values and slopes at its ends."""
+    rise, left, right = end - start, left * width, right * width
+    return left + right - 2.0 * rise, 3.0 * rise - 2.0 * left - right, left
+
+
+def _horner_step(xp: Namespace, total: Array, u: Array, coefficient: Array) -> Array:
+    total *= u
+    total += coefficient
+    return total
+
+
 def _tree_vertices(geometry: Geometry) -> Array:
     """The sorted (g, v) vertices, the last one repeated where a tree has fewer. Built level by level."""
     (x,) = geometry.x
@@ -92,14 +115,15 @@ def _tree_vertices(geometry: Geometry) -> Array:
     while True:
         cut = _cut(x, first, last)
         vertex = gather(x, cut)
-        splits = (last - first >= crowded) & (floor < vertex) & (vertex < ceiling)
+        splits = elementwise(_splits, x)(last - first >= crowded, floor, vertex, ceiling)
         most_splits = int(to_host(xp.max(xp.count_nonzero(splits, axis=1))))
         if most_splits == 0:
             return xp.sort(xp.concat(vertices, axis=1), axis=1)
-        live = xp.argsort(xp.astype(~splits, xp.uint8), axis=1)[:, :most_splits]
-        splits, first, last, cut, floor, vertex, ceiling = (
-            gather(array, live) for array in (splits, first, last, cut, floor, vertex, ceiling)
-        )
+        if most_splits < splits.shape[1]:
+            live = contiguous(xp.argsort(xp.astype(~splits, xp.uint8), axis=1)[:, :most_splits])
+            splits, first, last, cut, floor, vertex, ceiling = (
+                gather(array, live) for array in (splits, first, last, cut, floor, vertex, ceiling)
+            )
         vertices.append(xp.where(splits, vertex, top))
         # The children of a cell that does not split hold one row, and so never do.
         first, last = xp.where(splits, first, cut), xp.where(splits, last, cut)
@@ -107,13 +131,22 @@ def _tree_vertices(geometry: Geometry) -> Array:
         floor, ceiling = xp.concat([floor, vertex], axis=1), xp.concat([vertex, ceiling], axis=1)
 
 
+def _splits(xp: Namespace, crowded: Array, floor: Array, vertex: Array, ceiling: Array) -> Array:
+    splits: Array = crowded & (floor < vertex) & (vertex < ceiling)
+    return splits
+
+
 def _cut(x: Array, first: Array, last: Array) -> Array:
     """Each cell's middle row, moved to the nearer end of its run of ties unless the cell ends there."""
-    xp = namespace(x)
     middle = (first + last) // 2
     tied = gather(x, middle)
-    below = xp.maximum(searchsorted(x, tied), first) - 1
-    above = xp.minimum(searchsorted(x, tied, "right") - 1, last)
+    ties = searchsorted(x, tied), searchsorted(x, tied, "right")
+    return elementwise(_nearer_end, x)(first, middle, last, *ties)
+
+
+def _nearer_end(xp: Namespace, first: Array, middle: Array, last: Array, start: Array, stop: Array) -> Array:
+    below = xp.maximum(start, first) - 1
+    above = xp.minimum(stop - 1, last)
     nearer = xp.where(above - middle <= middle - below, above, below)
     return xp.where((nearer >= first) & (nearer < last), nearer, middle)
 

@@ -17,9 +17,13 @@ ARITHMETIC_SHARE = 1e-10
 
 def bisquare_weights(sizes: Array, median_size: Array, mean_size: Array, rounding: Array | float) -> Array:
     """(1 − (size / cutoff)²)², overwriting the residual `sizes`. The cutoff is never below `rounding`."""
-    xp = namespace(sizes)
+    scale = elementwise(_inverse_cutoff, sizes)(median_size, mean_size, rounding)
+    return elementwise(_bisquare, sizes)(sizes, scale)
+
+
+def _inverse_cutoff(xp: Namespace, median_size: Array, mean_size: Array, rounding: Array | float) -> Array:
     cutoff = xp.maximum(xp.maximum(CUTOFF_MEDIANS * median_size, CUTOFF_MEAN_SHARE * mean_size), rounding)
-    return elementwise(_bisquare, sizes)(sizes, xp.where(cutoff > 0, 1.0 / cutoff, 0.0))
+    return xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
 
 
 def _bisquare(xp: Namespace, size: Array, scale: Array) -> Array:
