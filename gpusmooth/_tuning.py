@@ -28,7 +28,8 @@ RUNNING_TARGET_NS = 500.0
 RUNNING_GROUP_NS = 4e6  # NumPy's overheads, for each window's length of targets
 COMPRESSED_SETUP_NS = 1e6  # planning a compressed matrix
 COMPRESSED_WEIGHT_NS = 5.0  # making one of its pairs
-COMPRESSED_PAIR_NS = 0.06  # multiplying that by one column, with its gathers and far sums
+COMPRESSED_PAIR_NS = 0.03  # multiplying that by one column
+COMPRESSED_CELL_NS = 6.5  # the gathers and running sums of that product
 SQUARES_PAIR_NS = 8.0  # for what standard errors and statistics need of each pair
 DENSIFY_CELL_NS = 0.25
 DENSIFY_STORED_NS = 20.0  # moving a stored value into a dense block of features
@@ -50,6 +51,7 @@ SCAN_CELL_NS = 0.5  # looking for gaps
 
 NUMBA_LEAST_SECONDS = 0.02  # jobs that array code finishes sooner do not wait for numba,
 NUMBA_REPAID_SECONDS = 0.1  # unless they are single series, and have lost this much in all without it
+NUMBA_LEAST_ROWS = 200  # a shorter series gains nothing
 LOOP_TARGET_NS = 10.0
 LOOP_PAIR_NS = 0.2  # with a polynomial kernel
 LOOP_SLOW_PAIR_NS = 0.8  # with any other

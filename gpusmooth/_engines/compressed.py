@@ -450,7 +450,9 @@ class CompressedShared(CompressedMatrix):
         else:
             geometry_ns = tuning.COMPRESSED_SETUP_NS + pairs * tuning.COMPRESSED_WEIGHT_NS
             feature_ns = (
-                products * work.passes * pairs * tuning.COMPRESSED_PAIR_NS
+                products
+                * work.passes
+                * (pairs * tuning.COMPRESSED_PAIR_NS + work.longest * tuning.COMPRESSED_CELL_NS)
                 + (products - 1) * work.local_fits * tuning.SOLVE_PRODUCT_NS
                 + work.cells_ns
                 + work.densify_ns

@@ -48,9 +48,10 @@ class Choice(NamedTuple):
 
 def best_engine(work: Workload, *, shared: bool) -> Choice:
     """Among those for one shared geometry, or those for one each."""
-    lost = lost_without_numba.get(_without_widths(work.method), 0.0)
-    repaid = _is_one_series(work) and lost >= tuning.NUMBA_REPAID_SECONDS
-    least_seconds = 0.0 if repaid else tuning.NUMBA_LEAST_SECONDS
+    least_seconds = tuning.NUMBA_LEAST_SECONDS
+    if _is_one_series(work):
+        lost = lost_without_numba.get(_without_widths(work.method), 0.0)
+        least_seconds *= lost < tuning.NUMBA_REPAID_SECONDS
     return _best_engine(work, shared, settings.get(), _numba_may_work(), least_seconds)
 
 
@@ -60,9 +61,9 @@ lost_without_numba: dict[Method, float] = {}
 
 
 def _is_one_series(work: Workload) -> bool:
-    return (
-        work.features == 1 and work.plain_fit and not work.method.rare_options and NumbaLoops.supports(work)
-    )
+    if work.features > 1 or work.rows < tuning.NUMBA_LEAST_ROWS or not work.plain_fit:
+        return False
+    return not work.method.rare_options and NumbaLoops.supports(work)
 
 
 def _chosen(group: Group) -> Group:

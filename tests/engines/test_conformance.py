@@ -103,8 +103,6 @@ def test_own_arithmetic(monkeypatch, caplog, engine, kind):
         y = sparse.csr_array(np.nan_to_num(y))
     if engine.name == "numba_columns":  # it takes only features that differ in their weights
         options = options | {"weights": options["weights"][:, None] * [1, 2]}
-        if kind == "ties fill a window":
-            pytest.skip("running sums have no polynomial for a window without width")
     y = library(name).asarray(y)  # first, since a card's self-test would be counted
     generic, local_regression = [], matrix.local_regression
 
@@ -117,9 +115,12 @@ def test_own_arithmetic(monkeypatch, caplog, engine, kind):
     with use_engines(engine.name), caplog.at_level("DEBUG", "gpusmooth"):
         fit = to_host(gs.loess(x, y, **options))
     assert_allclose(fit[rows], expected, rtol=1e-9, atol=1e-9)
-    assert {message for message in caplog.messages if "takes" in message} == {
-        f"{engine.name} takes 2 features"
-    }
+    groups = [message for message in caplog.messages if "takes" in message]
+    if engine.name == "numba_columns" and kind in ("ties fill a window", "long gap"):
+        # A window without width has no polynomial, and damping takes the rows. It hands over whole features.
+        assert groups[0] == "numba_columns takes 2 features"
+        return
+    assert set(groups) == {f"{engine.name} takes 2 features"}
     # A first try that meets gaps stops before it weighs anything.
     assert least <= sum(generic) / (ROWS * (1 if engine.shared else 2)) <= most
 
