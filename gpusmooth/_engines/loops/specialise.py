@@ -71,6 +71,20 @@ def specialise(
         "WINDOW": jit(rule, meanings["WINDOW"]),
         "TAYLOR": taylor_table(kernel),
     }
+    loops = {
+        name: function
+        for module in modules
+        for name, function in vars(module).items()
+        if isinstance(function, FunctionType) and function.__module__ == module.__name__
+    }
+
+    def meaning(name: str) -> str | None:
+        """A loop's is that of all it uses, wherever those are defined."""
+        if name in loops and name not in meanings:
+            used = [(word, meaning(word)) for word in loops[name].__code__.co_names]
+            meanings[name] = hashlib.sha256(repr((name, used)).encode()).hexdigest()[:16]
+        return meanings.get(name)
+
     for module in modules:
         names = {**vars(module), **bound}
         for name, function in vars(module).items():
@@ -79,8 +93,6 @@ def specialise(
             if function.__module__ == module.__name__:
                 copy = FunctionType(function.__code__, names, name)
                 copy.__annotations__ = function.__annotations__
-                used = [(word, meanings[word]) for word in function.__code__.co_names if word in meanings]
-                meanings[name] = hashlib.sha256(repr((name, used)).encode()).hexdigest()[:16]
-                made[name] = jit(copy, meanings[name])
+                made[name] = jit(copy, str(meaning(name)))
             names[name] = made.get(name) or jit(function, name)
     return made
