@@ -206,7 +206,7 @@ def test_arguments_with_features_of_their_own():
         ({"y": FRAME.assign(z=1j)}, TypeError, "column 'z' of y.*complex"),
         ({"x": FRAME.assign(when=HOURS)}, TypeError, "column 'when' of x holds times, unlike the others"),
         ({"x": X.astype(str)}, TypeError, "x must hold real numbers or dates"),
-        ({"x": "a"}, ValueError, r"x='a' is a name.*y.set_index\('a'\)"),
+        ({"x": "z"}, ValueError, "x='z' is a name.* no column has that name"),
         ({"x": "order", "y": Y}, TypeError, "x='order' is a name"),
         ({"x": HOURS, "at": HOURS.tz_localize(None)}, TypeError, "only one of x and at has a time zone"),
         ({"x": HOURS.tz_localize(None), "at": list(HOURS)}, TypeError, "only one of x and at has a time"),

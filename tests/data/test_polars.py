@@ -131,7 +131,7 @@ def test_corrections():
         ({"y": FRAME.with_columns(id=pl.lit("s"))}, TypeError, "column 'id' of y must hold real numbers"),
         ({"y": FRAME.with_columns(day=datetime.date.min)}, TypeError, "column 'day' of y must hold real"),
         ({"x": "time"}, ValueError, "x='time' names none of y's columns"),
-        ({"weights": "a"}, ValueError, r"pass y.drop\('a'\) and weights=y\['a'\]"),
+        ({"weights": "w"}, ValueError, "weights='w' names none of y's columns"),
         ({"weights": FRAME.select("b", "a")}, ValueError, "y and weights label their features differently"),
     ],
 )
