@@ -8,6 +8,7 @@ The kernel is not smooth at a tile's rims and centre, so leaves there are *near*
 What lies between is *far*: the tail of a cell, whole cells, and the head of another.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -84,12 +85,13 @@ class Lists(NamedTuple):
         lengths = np.bincount(tile, minlength=tiles)
         return cls(np.stack(fields), np.cumsum(lengths) - lengths, lengths)
 
-    def padded(self, tiles: HostArray, fill: list[int], shortest: int) -> HostArray:
+    def padded(self, tiles: HostArray, fill: Sequence[HostArray | int], shortest: int) -> HostArray:
         """The (fields, tiles, longest) lists of some tiles."""
         lengths = self.lengths[tiles]
         row, column = _expand(np.zeros_like(lengths), lengths)
         table = np.empty((len(fill), len(tiles), max(lengths.max(), shortest)), np.int64)
-        table[...] = np.array(fill)[:, None, None]
+        for field, value in zip(table, fill, strict=True):
+            field[...] = value
         table[:, row, column] = self.entries[:, self.starts[tiles][row] + column]
         return table
 

@@ -168,15 +168,17 @@ class Compression:
         self.shape = self._at.shape
         reach, widest = self._reach(geometry)
 
-        # A last leaf without weight pads the lists.
+        # Last comes a leaf without weight for each geometry, to pad its lists. Another's rows might hold NaN.
+        groups, each = x.shape[0], -(-x.shape[1] // leaf)
+
         def in_leaves(array: Array, fill: float | None = None) -> Array:
             leaves = _in_runs(array, leaf, fill)
-            return xp.concat([leaves, leaves[:1, :] if fill is None else xp.zeros_like(leaves[:1, :])])
+            return xp.concat([leaves, leaves[::each, :] if fill is None else xp.zeros_like(leaves[::each, :])])
 
         self._x = in_leaves(x)
         self._rows = in_leaves(xp.reshape(positions(math.prod(x.shape), x), x.shape))
         self._weights = in_leaves(xp.ones_like(x) if geometry.weights is None else geometry.weights, 0.0)
-        low, high = to_host(xp.stack([self._x[:-1, 0], self._x[:-1, -1]]))
+        low, high = to_host(xp.stack([self._x[:-groups, 0], self._x[:-groups, -1]]))
         cells = Cells.of(low.reshape(x.shape[0], -1), high.reshape(x.shape[0], -1), reach, widest)
         first, last = low[cells.edges[:-1]], high[cells.edges[1:] - 1]
         self._centres = context.put(0.5 * first + 0.5 * last)
@@ -190,7 +192,8 @@ class Compression:
             heads[leaves] = self._sums + np.arange(leaves.size).reshape(leaves.shape)
             tails[leaves] = heads[leaves] + leaves.size
             own_cells = np.searchsorted(cells.edges, leaves[0])
-            self._slabs.append((context.put(leaves % (len(low) + 1)), context.put(own_cells)))
+            padded = np.where(leaves < 0, len(low) + leaves[0] // each, leaves)
+            self._slabs.append((context.put(padded), context.put(own_cells)))
             self._sums += 2 * leaves.size
 
         near, far = near_and_far(reach, cells, heads, tails)
@@ -200,7 +203,8 @@ class Compression:
         for tiles in batches_of_like_width(widths, pairs / targets, start / targets):
             if targets * widths[tiles[0]] > max(pairs, tuning.BATCH_PAIRS):
                 continue
-            lists = [tiles, *near.padded(tiles, [len(low)], 0), *far.padded(tiles, [self._sums, 0, 0], 1)]
+            padding = len(low) + tiles[:, None] // (self.shape[0] // groups)
+            lists = [tiles, *near.padded(tiles, [padding], 0), *far.padded(tiles, [self._sums, 0, 0], 1)]
             size = targets * (leaf * lists[1].size + proxies * lists[2].size)
             self.batches.append(Batch(len(self.batches), tiles, size, *map(context.put, lists)))
 
