@@ -173,7 +173,9 @@ class Compression:
 
         def in_leaves(array: Array, fill: float | None = None) -> Array:
             leaves = _in_runs(array, leaf, fill)
-            return xp.concat([leaves, leaves[::each, :] if fill is None else xp.zeros_like(leaves[::each, :])])
+            return xp.concat(
+                [leaves, leaves[::each, :] if fill is None else xp.zeros_like(leaves[::each, :])]
+            )
 
         self._x = in_leaves(x)
         self._rows = in_leaves(xp.reshape(positions(math.prod(x.shape), x), x.shape))
