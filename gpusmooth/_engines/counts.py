@@ -11,8 +11,8 @@ from .._local.polyline import Polyline
 from .likelihood import TileLikelihood
 from .matrix import SmootherMatrix
 
-# An interpolated fit is exact at this many rows in each window.
-VERTICES_IN_WINDOW = 16
+# An interpolated fit is exact at about this many rows in each window.
+VERTICES_IN_WINDOW = 20
 # A link beyond this gives a mean of exactly 0 or 1, and unlike an infinite one can be interpolated.
 MOST_LINK = 800.0
 

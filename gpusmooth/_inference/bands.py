@@ -40,7 +40,7 @@ POOLED_ROWS = 2.0
 # A smooth kernel's fit sums up correlations as a flat window does that has this many times 1 / absorbed rows.
 FLAT_WINDOW = 1.5
 LEAST_FREEDOM = 2.0
-VERTICES_IN_WINDOW = 32
+VERTICES_IN_WINDOW = 40
 # A sparse table stays so if its fit needs at most this share of its rows as vertices,
 MOST_VERTEX_SHARE = 1 / 16
 # and in the columns whose squared residuals are at least this share of the squared fit, from which they come.
@@ -147,7 +147,7 @@ class _NoiseEstimator:
             self._at_rows = at_targets
         elif geometry.method.predictors == 1 and long.any():
             # The residuals of a long series need its fit only approximately.
-            self._polyline = Polyline(geometry, np.where(long, VERTICES_IN_WINDOW, geometry.counts))
+            self._polyline = Polyline(geometry, np.where(long, VERTICES_IN_WINDOW, np.inf))
             self._at_rows = matrix_of(geometry._replace(at=(self._polyline.vertices,)))
         else:
             self._at_rows = matrix_of(geometry)

@@ -1,21 +1,22 @@
-"""A cheap stand-in for the fit in one predictor: exact at evenly spaced rows, and straight between them."""
+"""A cheap stand-in for the fit in one predictor: exact at some rows, and straight between them."""
 
 import numpy as np
 
 from .._backend.arrays import Array, HostArray, gather, namespace, searchsorted, to_device_of, to_host
 from .geometry import Geometry
+from .neighbors import SortedSearch
+
+# Not a simple fraction, so that on evenly spaced x rounding does not decide which rows are vertices.
+FIRST_MARK = 0.381966
 
 
 class Polyline:
     """From values at its (g, v) `vertices` to the geometry's targets. Those beyond the rows are vertices."""
 
-    def __init__(self, geometry: Geometry, in_window: HostArray | int) -> None:
+    def __init__(self, geometry: Geometry, in_window: HostArray | float) -> None:
         """Each geometry has about that many vertices in a window."""
         (x,), (at,) = geometry.x, geometry.at
-        xp, last = namespace(x), geometry.counts[:, None] - 1
-        step = np.maximum(_window_rows(geometry) // in_window, 1)[:, None]
-        ranks = np.minimum(step * np.arange((last // step).max() + 2), last)
-        vertices = gather(x, to_device_of(ranks, x))
+        xp, vertices = namespace(x), _spaced_rows(geometry, np.broadcast_to(in_window, geometry.counts.shape))
         if geometry.at is not geometry.x:
             beyond = (at < x[:, :1]) | (at > x[:, -1:])
             ends = to_device_of(np.flatnonzero(to_host(xp.any(beyond, axis=0))), x)
@@ -41,13 +42,15 @@ class Polyline:
         return line
 
 
-def _window_rows(geometry: Geometry) -> HostArray:
-    """(g,). For a fixed bandwidth, those within the half maximum where the rows are rather sparse."""
-    if geometry.method.adaptive:
-        return geometry.neighbors
+def _spaced_rows(geometry: Geometry, in_window: HostArray) -> Array:
+    """The (g, v) x of the first and the last row, and of one after each equal share of a window."""
     xp, (x,) = namespace(geometry.x[0]), geometry.x
-    half = geometry.column(geometry.bandwidth_factors() * geometry.method.kernel.fwhm / 2)
-    held = xp.minimum(searchsorted(x, x + half), geometry.column(geometry.counts)) - searchsorted(x, x - half)
-    if geometry.present is not None:
-        held = xp.where(geometry.present, held, x.shape[1])
-    return to_host(geometry.row_at(xp.sort(held, axis=1), geometry.counts // 4))[:, 0]
+    scale = SortedSearch(geometry.at_rows()).every_window.scale
+    steps = x[:, 1:] - x[:, :-1]
+    shares = steps * scale[:, 1:] * geometry.column(in_window / (2 * geometry.method.kernel.fwhm))
+    # A window of one x has a scale of 0.
+    shares = xp.where(steps > 0, xp.where(scale[:, 1:] > 0, xp.minimum(shares, 1.0), 1.0), 0.0)
+    travelled = xp.cumulative_sum(shares, axis=1, include_initial=True)
+    marks = np.arange(-1, int(to_host(xp.max(travelled))) + 2) + FIRST_MARK
+    rows = searchsorted(travelled, xp.broadcast_to(to_device_of(marks, x), (x.shape[0], len(marks))))
+    return gather(x, xp.minimum(rows, x.shape[1] - 1))

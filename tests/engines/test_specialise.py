@@ -33,7 +33,9 @@ def test_one_label_never_stands_for_two_meanings():
 
     extras = ("slope", "leverage", "dropped", "freedom")
     for degree, weighted, squared, extra in product((1, 2), (False, True), (False, True), extras):
-        specialise(Variant(KERNELS["tricube"], degree, True, weighted, squared, extra=extra), MODULES, jit, np)
+        specialise(
+            Variant(KERNELS["tricube"], degree, True, weighted, squared, extra=extra), MODULES, jit, np
+        )
     seen = {}
     for function, label in labelled:
         values = values_reached(function)
