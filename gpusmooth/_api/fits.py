@@ -171,10 +171,11 @@ def _copied(
     x: Any, y: Any, weights: Any, paired: bool, axis: Axis, groups: Any, family: FamilyName, totals: Any
 ) -> Callable[[Any], Table]:
     """The function that gives a copy of the data as a table with any targets."""
-    data = {"x": x, "y": y, "weights": weights, "groups": groups, "totals": totals}
+    data = {"weights": weights, "groups": groups, "totals": totals}
     copies = {name: _snapshot(value, name) for name, value in data.items()}
-    table_with = partial(checked_table, **copies, paired=paired, axis=axis, family=family)
-    return lambda at: table_with(at=at)
+    return partial(
+        checked_table, _snapshot(x, "x"), _snapshot(y, "y"), **copies, paired=paired, axis=axis, family=family
+    )
 
 
 def _snapshot(value: Any, name: str) -> Any:
