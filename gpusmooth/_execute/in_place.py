@@ -82,7 +82,8 @@ def _needs_preparing(y: HostArray, context: Context) -> HostArray:
     """Which columns have gaps or, in float32, would lose over a bit if their offset were not taken off."""
 
     if y.dtype == np.float64:
-        return np.asarray(~np.isfinite(np.ones(len(y)) @ y))
+        # A product with ones would leave BLAS's threads spinning beside ours.
+        return np.asarray(~np.isfinite(y.sum(axis=0)))
 
     def ends(rows: slice) -> tuple[HostArray, HostArray]:
         return y[rows].min(axis=0), y[rows].max(axis=0)

@@ -220,21 +220,22 @@ class WeightedLeastSquares(NamedTuple):
             targets.append((at - centre) * unit)
             if not self.degree:
                 break  # a mean needs no coordinates, and one gives the shapes
-        terms = monomials(rows, self.degree)
         weights = np.ones_like(rows[0]) if self.prior is None else self.prior
         if robust is not None:
             weights = weights * robust
-        weighted = np.array([weights, *(weights * term for term in terms)])
-        moments = _moments(kernel, weighted, terms, y)
-        entries = len(lower_triangle(len(weighted)))
+        moments = _moments(kernel, weights, rows, self.degree, y)
+        terms = math.comb(len(rows) + self.degree, self.degree)
+        entries = len(lower_triangle(terms))
+        if y is None:
+            weighted = np.array([weights, *(weights * term for term in monomials(rows, self.degree))])
 
-        gram = LDL(list(moments[:entries]), len(weighted))
+        gram = LDL(list(moments[:entries]), terms)
         outputs, leverages = [], None
         for target_terms in terms_at(targets, self.degree, [unit] * len(self.x) if slopes else ()):
             solution = np.array(gram.solve(target_terms))
             if leverages is None and (leverage or self.damped):
                 leverages = (solution * target_terms).sum(axis=0)[..., None]
-            if y is None and not terms:
+            if y is None and terms == 1:
                 output = kernel * solution[0][..., None]  # a matrix product of one term would be slow
                 output *= weighted[0][:, None, :]
             elif y is None:
@@ -267,18 +268,16 @@ class WeightedLeastSquares(NamedTuple):
         )
 
 
-def _moments(kernel: HostArray, weighted: HostArray, terms: list[Any], y: Array | None) -> HostArray:
-    """The (entries, g, t) Gram entries in the order of `lower_triangle`, then any right-hand sides.
-
-    `weighted` holds the (g, r) weights, and their products with the `terms` above the constant.
-    """
+def _moments(kernel: HostArray, weights: Array, x: list[Any], degree: int, y: Array | None) -> HostArray:
+    """The (entries, g, t) Gram entries in the order of `lower_triangle`, then any right-hand sides."""
     moments = None
     for first in range(0, kernel.shape[2], tuning.MOMENT_ROWS):
         rows = slice(first, first + tuning.MOMENT_ROWS)
-        own = weighted[..., rows]
+        terms = monomials([axis[:, rows] for axis in x], degree)
+        own = np.array([weights[:, rows], *(weights[:, rows] * term for term in terms)])
         products = [own]
         for j, term in enumerate(terms, start=1):
-            products.append(own[j:] * term[:, rows])
+            products.append(own[j:] * term)
         if y is not None:
             products.append(own * y[:, rows, 0])
         stacked = np.concatenate(products)
