@@ -211,9 +211,7 @@ def sweep_side(
             target[j] = room[j] + (target[j] if step < 0 else 0.0)
 
 
-def solve_lanes(
-    room: Vector, target: Vector, at: float, t: float, damps: bool, holds: bool, values: Vector
-) -> None:
+def solve_lanes(room: Vector, target: Vector, at: float, t: float, damps: bool, holds: bool, values: Vector) -> None:
     WIDE_VECTORS()
     for j in range(LANES):
         m0 = target[M0 + j]
@@ -266,13 +264,7 @@ def fit_columns(
                 sweep_side(x, table, some, middle - (step < 0), step, centre, unit, group, room)
             for i in range(last - first):
                 solve_lanes(
-                    room,
-                    group[i],
-                    some[i],
-                    (some[i] - centre) * unit,
-                    damps,
-                    holds,
-                    values[first + i, column:],
+                    room, group[i], some[i], (some[i] - centre) * unit, damps, holds, values[first + i, column:]
                 )
             first = last
         for j in range(ALL_LANES()):
