@@ -73,7 +73,7 @@ def measure(window, predictors, rows, features):
     def peer(means, at):
         return means(x, y, x if at is None else at, k)
 
-    if rows <= (30_000 if predictors == 1 else 3000):
+    if rows <= 3000 or (predictors == 1 and (rows <= 30_000 or features == 1)):
         ours(None)  # numba may have to compile
     fit, seconds = scaled_up(ours, x, searched if window == "narrow" or predictors == 1 else dense)
     peers = [(dense_means, dense)] if window == "wide" or rows <= 3000 else []
@@ -113,7 +113,8 @@ def draw(results, path):
                     "va": "center",
                     "color": "white" if abs(logs[i, j]) > 0.9 else "black",
                 }
-                panel.text(j, i + 0.15, f"{float(f'{ratio:.2g}'):,g}×", fontsize=10, **style)
+                label = f"{float(f'{ratio:.2g}'):,g}×"
+                panel.text(j, i + 0.15, label, fontsize=min(10, 52 / len(label)), **style)
                 panel.text(j, i - 0.2, short(times[0]), fontsize=7.5, **style)
         image = panel.imshow(logs, cmap="RdBu", vmin=-1.5, vmax=1.5, origin="lower", aspect="auto")
         panel.set_xticks(range(len(FEATURES)), [f"{count:,}" for count in FEATURES])
