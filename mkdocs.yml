@@ -30,6 +30,7 @@ nav:
       - translations.md
       - accuracy.md
       - speed.md
+      - speed_predictors.md
       - CHANGELOG.md
   - Development:
       - CONTRIBUTING.md

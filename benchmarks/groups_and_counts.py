@@ -1,6 +1,6 @@
-"""Groups beside a bare fastlowess loop, and counts beside R's locfit.
+"""Groups beside a bare fastlowess loop, counts beside R's locfit, and a sparse band beside its curves.
 
-python benchmarks/groups_and_counts.py [groups] [counts]
+python benchmarks/groups_and_counts.py [groups] [counts] [sparse]
 """
 
 import subprocess
@@ -14,7 +14,7 @@ import numpy as np
 
 import gpusmooth as gs
 
-GROUPS_GOAL, COUNTS_GOAL = 3, 200
+GROUPS_GOAL, COUNTS_GOAL, SPARSE_BAND_GOAL = 3, 200, 15
 HEADER = "| Work | Ours | Peer | Ratio | Goal | Difference |\n|---|--:|--:|--:|--:|--:|"
 LOCFIT = """
 suppressMessages(library(locfit))
@@ -95,7 +95,21 @@ def counts(rows=1600, features=3000, sample=60):
         report(work, ours, float(seconds) * features / sample, COUNTS_GOAL, difference)
 
 
+def sparse_band():
+    from scipy import sparse
+
+    rng = np.random.default_rng(0)
+    x, at = rng.random(20_000), np.linspace(0, 1, 100)
+    y = sparse.random_array((20_000, 2000), density=0.05, format="csr", rng=rng)
+    curves = timed(lambda: gs.loess(x, y, at=at))[1]
+    for noise in ("auto", "equal"):
+        band = timed(lambda noise=noise: gs.fit_loess(x, y, noise=noise).interval(at))[1]
+        print(
+            f"Sparse band, noise={noise!r}: {duration(band)}, {band / curves:.1f} times the curves (goal {SPARSE_BAND_GOAL})"
+        )
+
+
 if __name__ == "__main__":
     print(HEADER)
-    for name in sys.argv[1:] or ("groups", "counts"):
-        {"groups": groups, "counts": counts}[name]()
+    for name in sys.argv[1:] or ("groups", "counts", "sparse"):
+        {"groups": groups, "counts": counts, "sparse": sparse_band}[name]()

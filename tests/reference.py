@@ -24,16 +24,16 @@ def gaussian(u):
 def local_fit(x, y, weights, target, degree, kernel=None):
     """Weighted least squares in extended precision, dropping each term that the lower ones explain.
 
-    Given the `kernel`'s own weights, terms are damped at a target that lies far from the rows.
+    `y` may have columns. Given the `kernel`'s own weights, terms are damped at a target that lies far from the rows.
     """
     if not (weights > 0).any():
-        return np.nan
+        return np.nan * y[0]
     used = weights > 0 if kernel is None else kernel > 0
     x, y, weights = (np.asarray(array[used], np.longdouble) for array in (x, y, weights))
     points = np.vstack([x, target]) - x[weights.argmax()]
     points -= weights @ points[:-1] / weights.sum()
     weights = np.append(weights, 0)  # the target rides along as a row without weight
-    residual, basis, orders, parts = np.append(y, 0), [], [], []
+    residual, basis, orders, parts = np.concatenate([y, 0 * y[:1]]), [], [], []
     for order in range(degree + 1):
         for factors in combinations_with_replacement(range(x.shape[1]), order):
             term = points[:, list(factors)].prod(axis=1)
@@ -42,7 +42,7 @@ def local_fit(x, y, weights, target, degree, kernel=None):
                 term = term - (weights @ (term * unit)) * unit
             if weights @ term**2 > 1e-14 * before:
                 basis.append(term / np.sqrt(weights @ term**2))
-                parts.append((weights @ (residual * basis[-1])) * basis[-1])
+                parts.append(np.multiply.outer(basis[-1], (weights * basis[-1]) @ residual))
                 residual = residual - parts[-1]
                 orders.append(order)
     shares = np.ones(degree + 1)
@@ -52,7 +52,7 @@ def local_fit(x, y, weights, target, degree, kernel=None):
         of_rows = np.max(kernel[used] / kernel.max() * distances[-1, :-1])
         limit = max(49, weights.sum() ** 2 / (weights @ weights), of_rows)
         shares = limit / np.maximum(distances[:, -1], limit)
-    return float(sum(shares[order] * part[-1] for order, part in zip(orders, parts, strict=True)))
+    return np.float64(sum(shares[order] * part[-1] for order, part in zip(orders, parts, strict=True)))
 
 
 def local_likelihood(x, rates, weights, target, degree, family):
@@ -84,7 +84,7 @@ def at_each_target(fit, at, x, table_x, extrapolate, period=None):
     """`fit` takes a target, and whether it may be damped."""
     table_x = np.asarray(table_x, float).reshape(-1, x.shape[1])
     table_x = table_x[np.isfinite(table_x).all(axis=1)]
-    result = np.full(len(at), np.nan)
+    result = [np.nan] * len(at)
     wraps = np.isfinite(periods_of(period, x))
     for i in np.flatnonzero(np.isfinite(at).all(axis=1) & (len(x) > 0)):
         low, high = np.where(wraps, -np.inf, x.min(axis=0)), np.where(wraps, np.inf, x.max(axis=0))
@@ -97,7 +97,7 @@ def at_each_target(fit, at, x, table_x, extrapolate, period=None):
         within = (inside == target).all()
         if within or extrapolate != "nan":
             result[i] = fit(target, within and extrapolate == "auto")
-    return result
+    return np.array(np.broadcast_arrays(*result))
 
 
 def periods_of(period, x):
@@ -127,7 +127,7 @@ def present_rows(x, y, at, weights):
     x = np.asarray(x, float).reshape(len(y), -1)
     at = x if at is None else np.asarray(at, float).reshape(-1, x.shape[1])
     weights = np.ones(len(y)) if weights is None else weights
-    present = np.isfinite(x).all(axis=1) & np.isfinite(y) & np.isfinite(weights) & (weights > 0)
+    present = np.isfinite(np.column_stack([x, y, weights])).all(axis=1) & (weights > 0)
     return x[present], y[present], at, weights[present]
 
 
@@ -250,4 +250,5 @@ def operator(x, y, at=None, weights=None, **options):
     one = kernel_smooth_one if "bandwidth" in options else loess_one
     units = np.where(present, np.eye(len(y)), np.nan)[present]
     at = x[present] if at is None else at
-    return np.column_stack([one(x, unit, at, weights, **options) for unit in units]), present
+    entries = one(x, units.T, at, weights, **options)
+    return entries.reshape(len(entries), -1) * np.ones(len(units)), present

@@ -80,6 +80,7 @@ def fit_loess(
 
     Examples
     --------
+    >>> import numpy as np
     >>> x = np.linspace(0, 1, 100)
     >>> y = np.sin(3 * x)[:, None] + np.random.default_rng(0).normal(0, 0.1, (100, 3))
     >>> fit = fit_loess(x, y, span=0.5)
@@ -139,6 +140,7 @@ def fit_kernel(
 
     Examples
     --------
+    >>> import numpy as np
     >>> x = np.linspace(0, 1, 100)
     >>> y = np.column_stack([x, 0 * x]) + np.random.default_rng(0).normal(0, 0.1, (100, 2))
     >>> fit_kernel(x, y, bandwidth=0.1).test().qvalue < 0.05

@@ -25,6 +25,7 @@ from .._backend.arrays import (
 )
 from .._backend.context import Context
 from .._backend.cuda import elementwise
+from .._config import host_memory
 from .._local.damping import UNDAMPED_Z_SQUARED, may_need_damping
 from .._local.geometry import Fit
 from .._local.ldl import LDL, lower_triangle
@@ -429,6 +430,14 @@ def pairs_in_a_pass(work: Workload) -> float:
     return targets * (near + proxies * (6 if method.kernel.compact else 7)) + proxies * work.rows
 
 
+def _memory(work: Workload, budget: int) -> tuple[int, float, int]:
+    """On one geometry, the bytes for a feature, for all entries, and that the kept ones leave for blocks."""
+    vectors = (4 if work.plain_fit else 7) if work.one_matrix else 11
+    entry_bytes = 8 * pairs_in_a_pass(work) * work.candidates * (1 if work.plain_fit else 3)
+    room = int(0.85 * budget - min(entry_bytes, budget * CompressedMatrix.kept_share))
+    return 8 * vectors * work.longest, entry_bytes, room
+
+
 class CompressedShared(CompressedMatrix):
     name = "compressed_shared"
     shared = True
@@ -448,7 +457,11 @@ class CompressedShared(CompressedMatrix):
                 + tuning.GPU_SHARED_CELL_SHARE * work.cells_ns
             )
         else:
-            geometry_ns = tuning.COMPRESSED_SETUP_NS + pairs * tuning.COMPRESSED_WEIGHT_NS
+            # Each block of features works out again the entries that cannot be kept.
+            feature_bytes, entry_bytes, room = _memory(work, host_memory())
+            lost = max(1.0 - host_memory() * CompressedMatrix.kept_share / entry_bytes, 0.0)
+            weighings = 1.0 + lost * (work.features // max(room // feature_bytes, 1))
+            geometry_ns = tuning.COMPRESSED_SETUP_NS + weighings * pairs * tuning.COMPRESSED_WEIGHT_NS
             feature_ns = (
                 products
                 * work.passes
@@ -462,11 +475,9 @@ class CompressedShared(CompressedMatrix):
     @staticmethod
     def blocking(work: Workload, context: Context) -> Blocking:
         """Blocks get the memory that the entries leave. If those cannot be kept, there should be few."""
-        vectors = (4 if work.plain_fit else 7) if work.one_matrix else 11
-        feature_bytes = 8 * vectors * work.longest
-        entry_bytes = 8 * pairs_in_a_pass(work) * work.candidates * (1 if work.plain_fit else 3)
+        feature_bytes, entry_bytes, room_bytes = _memory(work, context.memory)
         most_kept = context.memory * CompressedMatrix.kept_share
-        room = context._replace(memory=int(0.85 * context.memory - min(entry_bytes, most_kept)))
+        room = context._replace(memory=room_bytes)
         size = room.batch(feature_bytes, tuning.COMPRESSED_BLOCK_COLUMNS)
         turns = math.ceil(work.features / (size * context.threads))
         size = math.ceil(work.features / (turns * context.threads))  # as many blocks for each thread

@@ -15,13 +15,21 @@ CUBE = RNG.normal(size=(3, 60, 4))
 CUBE[0, 7, 1] = np.nan
 AT = X[:5] + 0.5
 STUDY, *SEQUENCE = simulate(features=12)
-MEMBERS = [name for name in vars(gs.LoessFit) if not name.startswith("_")] + ["fitted", "span"]
+MEMBERS = [
+    name for name in vars(gs.LoessFit) if not name.startswith("_") and name not in ("test", "bandwidth")
+]
 
 
 def everything_of_a_fit(y, put, **options):
     fit = gs.fit_loess(put(X), y, axis=1, span=0.5, iterations=1, weights=put(1 + CUBE**2), **options)
     members = [getattr(fit, name) for name in MEMBERS]
-    return [member(put(AT)) if callable(member) else member for member in members]
+    return [member(put(AT)) if callable(member) else member for member in members] + [fit.test()]
+
+
+def counts_in_groups(y, put, **options):
+    others = {"groups": put(np.arange(60) % 2), "totals": put(1 + X), "period": 1e3}
+    fit = gs.fit_kernel(put(X), y, axis=1, bandwidth=float(np.ptp(X)), family="poisson", **others, **options)
+    return [fit.fitted, fit.predict(put(AT)), fit.bandwidth]
 
 
 def correct_drift(y, put, **options):
@@ -39,6 +47,7 @@ FUNCTIONS = {
     "kernel_smooth": (CUBE, lambda y, put, **o: gs.kernel_smooth(put(X), y, bandwidth="auto", axis=1, **o)),
     "gaussian_smooth": (CUBE, lambda y, put, **o: gs.gaussian_smooth(y, sigma=2, axes=(1, 2), **o)),
     "fit_loess": (CUBE, everything_of_a_fit),
+    "fit_kernel": (np.abs(CUBE), counts_in_groups),
     "select_span": (CUBE, lambda y, put, **o: gs.select_span(put(X), y, axis=1, **o)[0:3:2]),
     "select_bandwidth": (CUBE, lambda y, put, **o: gs.select_bandwidth(put(X), y, axis=1, **o)[0:3:2]),
     "correct_drift": (STUDY, correct_drift),

@@ -37,9 +37,9 @@ def test_the_sandwich_against_dense_matrices(engine, predictors, weighted):
         fit = gs.fit_loess(x, y, span=0.6, weights=weights)
         return fit.stderr(at), *fit.interval(at, 0.9), fit.interval(at, 0.9, kind="prediction", weight=2)[1]
 
-    found = [
-        engine.call(lambda *a, i=i, **k: results(*a, **k)[i], x, y, at=at, weights=weights) for i in range(4)
-    ]
+    found = engine.call(
+        lambda *a, **k: engine.namespace.stack(results(*a, **k)), x, y, at=at, weights=weights
+    )
     for f in range(3):
         at_rows, present = reference.operator(x, y[:, f], None, weights, span=0.6)
         matrix = reference.operator(x, y[:, f], at, weights, span=0.6)[0]
