@@ -104,9 +104,8 @@ def sparse_band():
     curves = timed(lambda: gs.loess(x, y, at=at))[1]
     for noise in ("auto", "equal"):
         band = timed(lambda noise=noise: gs.fit_loess(x, y, noise=noise).interval(at))[1]
-        print(
-            f"Sparse band, noise={noise!r}: {duration(band)}, {band / curves:.1f} times the curves (goal {SPARSE_BAND_GOAL})"
-        )
+        ratio = f"{band / curves:.1f} times the curves (goal {SPARSE_BAND_GOAL})"
+        print(f"Sparse band, noise={noise!r}: {duration(band)}, {ratio}")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ def gaussian(u):
 def local_fit(x, y, weights, target, degree, kernel=None):
     """Weighted least squares in extended precision, dropping each term that the lower ones explain.
 
-    `y` may have columns. Given the `kernel`'s own weights, terms are damped at a target that lies far from the rows.
+    Given the `kernel`'s own weights, terms are damped at a target that lies far from the rows.
+    `y` may have columns.
     """
     if not (weights > 0).any():
         return np.nan * y[0]
