@@ -59,6 +59,9 @@ class Docstrings(griffe.Extension):
         self.join_parameters(func.docstring)
 
     def on_class(self, *, cls, **_):
+        """A class that documents no parameters is not made by users, so its constructor is left out."""
+        if "__init__" in cls.members and "Parameters" not in (cls.docstring.value if cls.docstring else ""):
+            cls.del_member("__init__")
         self.join_parameters(cls.docstring)
 
     @staticmethod

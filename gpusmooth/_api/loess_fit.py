@@ -129,9 +129,8 @@ class LoessFit:
         lengths = self._given_bandwidths()
         if method.relative:
             work = workload(table, method, self._widths)
-            ranges = plan_table(
-                partial(ranges_and_finest, table, method), table, work, self._device
-            ).execute()[0]
+            measure = partial(ranges_and_finest, table, method)
+            ranges, _ = plan_table(measure, table, work, self._device).execute()
             lengths = lengths * np.where(ranges > 0, ranges, 1.0)
         return table.labelled_features(table.ruler.as_given(lengths), "bandwidth")
 

@@ -40,8 +40,7 @@ def refit(
 
     def compute(other: SmootherMatrix, one: slice) -> Outputs:
         own = None if robust is None else robust[one, ...]
-        return other.fit(y[one, ...], own, slopes=fit.slopes is not None, leverage=fit.leverage is not None)[
-            :3
-        ]
+        exact = other.fit(y[one, ...], own, slopes=fit.slopes is not None, leverage=fit.leverage is not None)
+        return exact[:3]
 
     hand_over(matrix, engine, fit[:3], unsound, compute)

@@ -78,11 +78,8 @@ def run(table: Table, work: Workload, widths: HostArray, task: Task, context: Co
                 undone[group.features] = False
                 undone[run_group(group, gaps)] = True
             at_rows = table.at is None and not table.paired and blocks.usable_rows == table.y.rows
-            if (
-                at_rows
-                and undone.any()
-                and (group := gapped_group(work, widths, gaps, np.flatnonzero(undone)))
-            ):
+            left = np.flatnonzero(undone)
+            if at_rows and left.size and (group := gapped_group(work, widths, gaps, left)):
                 progress.left(undone.mean())
                 undone[group.features] = False
                 undone[run_group(group, gaps)] = True
@@ -122,11 +119,10 @@ def _run_group(
         first = int(group.features[0])
         count = int(gaps.counts[first]) if gaps and group.gaps == "same" else blocks.usable_rows
         shared, order = blocks.arrange_shared(first, count)
-        if (
-            task is FIT
-            and (left := fit_in_place(blocks.table, shared, group, results["values"], context)) is not None
-        ):
-            return left
+        if task is FIT:
+            left = fit_in_place(blocks.table, shared, group, results["values"], context)
+            if left is not None:
+                return left
         if group.gaps == "as weights":
             # To a column, a target at another's row is not one of its own.
             shared = shared._replace(geometry=shared.geometry._replace(at=(*shared.geometry.at,)))
@@ -166,9 +162,10 @@ def _matrix(group: Group, context: Context, geometry: Geometry, passes: int = 1)
     if method.family != work.method.family:
         # Inference on counts also takes least-squares fits, for which there are faster engines.
         work = work._replace(method=method)
-        engine = (
-            best_engine(work, shared=True).engine if engine.shared else own_group(work, group.features).engine
-        )
+        if engine.shared:
+            engine = best_engine(work, shared=True).engine
+        else:
+            engine = own_group(work, group.features).engine
 
     def least_squares(geometry: Geometry) -> SmootherMatrix:
         if method.period is None or method.predictors > 1:
@@ -177,9 +174,9 @@ def _matrix(group: Group, context: Context, geometry: Geometry, passes: int = 1)
             return (SharedTiles if engine.shared else OwnTiles)(work, context, geometry, passes)
         return Unrolled(geometry, line, engine(work, context, line.geometry, passes))
 
-    return (
-        least_squares(geometry) if method.family == "gaussian" else LocalLikelihood(geometry, least_squares)
-    )
+    if method.family == "gaussian":
+        return least_squares(geometry)
+    return LocalLikelihood(geometry, least_squares)
 
 
 def _stream(

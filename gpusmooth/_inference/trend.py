@@ -39,8 +39,10 @@ FREEDOM_PER_TRACE = 1.5
 LEAST_SERIAL_ROWS = 25
 # An estimated correlation falls short by about this over the rows, as a share.
 CORRELATION_BIAS = 6.0
-# After an automatic choice, windows are tried in this ratio, down to this many rows for each parameter.
+# After an automatic choice, windows are tried in this ratio, down to this many rows in all,
 WIDTH_RATIO = 3.0
+LEAST_WINDOW_ROWS = 16
+# and this many for each parameter of the curve.
 LEAST_ROWS_PER_PARAMETER = 8.0
 # Stands for infinitely many degrees of freedom.
 MOST_FREEDOM = 1e9
@@ -52,10 +54,11 @@ class FTest(NamedTuple):
     statistic: Array
     numerator: Array  # degrees of freedom
     denominator: Array
-    rows_per_parameter: Array
+    rows: Array
+    trace: Array
 
 
-NO_TREND = {"statistic": 0.0, "numerator": 1.0, "denominator": 1.0, "rows_per_parameter": np.inf}
+NO_TREND = {"statistic": 0.0, "numerator": 1.0, "denominator": 1.0, "rows": 0.0, "trace": 1.0}
 
 
 def trend_task(factors: HostArray) -> Task:
@@ -66,7 +69,7 @@ def trend_task(factors: HostArray) -> Task:
 
 def tried_widths(widest: float, rows: int) -> HostArray:
     """In place of an automatic width, which has been chosen to suit the very noise that is tested."""
-    count = 1 + max(int(np.log(rows / LEAST_ROWS_PER_PARAMETER / 2) / np.log(WIDTH_RATIO)), 0)
+    count = 1 + max(int(np.log(rows / LEAST_WINDOW_ROWS) / np.log(WIDTH_RATIO) + 1e-9), 0)
     return widest / WIDTH_RATIO ** np.arange(count)
 
 
@@ -80,7 +83,10 @@ def combined(tests: dict[str, HostArray]) -> tuple[HostArray, HostArray, HostArr
 
     statistics = tests["statistic"]
     pvalues = fdtrc(tests["numerator"], tests["denominator"], statistics)
-    too_narrow = tests["rows_per_parameter"] < LEAST_ROWS_PER_PARAMETER
+    window_rows = tests["rows"] / WIDTH_RATIO ** np.arange(len(pvalues))[:, None]
+    too_narrow = (window_rows < LEAST_WINDOW_ROWS) | (
+        tests["rows"] < LEAST_ROWS_PER_PARAMETER * tests["trace"]
+    )
     pvalues[1:][too_narrow[1:]] = np.nan
     order = np.argsort(pvalues, axis=0)
     ranks = np.arange(1, len(pvalues) + 1)[:, None]
@@ -97,7 +103,7 @@ def _tests(factors: HostArray, geometry: Geometry, matrix_of: MatrixOf) -> Worke
     plain = least_squares(geometry.at_rows())
     plain = plain._replace(method=plain.method._replace(iterations=0))
     windows = [_Test(plain.with_widths(plain.widths * factor), matrix_of) for factor in factors.tolist()]
-    weights = xp.ones_like(geometry.x[0]) if geometry.weights is None else geometry.weights
+    weights = _weights(geometry)
     shares = weights / xp.sum(weights, axis=1, keepdims=True)
     may_be_serial = method.predictors == 1 and geometry.counts.max() >= LEAST_SERIAL_ROWS
     bound = DifferenceBound(geometry, by_rank=True) if may_be_serial else None
@@ -127,6 +133,10 @@ def _tests(factors: HostArray, geometry: Geometry, matrix_of: MatrixOf) -> Worke
     return work
 
 
+def _weights(geometry: Geometry) -> Array:
+    return namespace(geometry.x[0]).ones_like(geometry.x[0]) if geometry.weights is None else geometry.weights
+
+
 def _clipped_at_median(geometry: Geometry, y: Array) -> Array:
     """Outliers are drawn in without a look at x, so that this cannot make a trend."""
     xp = namespace(y)
@@ -147,9 +157,7 @@ class _Test:
         self._leverage = RowLeverage(geometry, matrix_of)
         self._autocorrelation = Autocorrelation(geometry)
         self._rows = row_count(geometry)[:, None, None]
-        self._weights = (xp.ones_like(geometry.x[0]) if geometry.weights is None else geometry.weights)[
-            ..., None
-        ]
+        self._weights = _weights(geometry)[..., None]
         self._total = xp.sum(self._weights, axis=1, keepdims=True)
 
     def classical(self, deviations: Array, variance: Array | None) -> FTest:
@@ -166,7 +174,7 @@ class _Test:
             spare = xp.full_like(spare, MOST_FREEDOM)
         agreement = xp.maximum(weighted_sum(deviations * fit, geometry.weights), 0.0)
         return FTest(
-            agreement / (trace - 1.0) / variance, (trace - 1.0) ** 2 / (enp - 1.0), spare, self._rows / trace
+            agreement / (trace - 1.0) / variance, (trace - 1.0) ** 2 / (enp - 1.0), spare, self._rows, trace
         )
 
     def free(self, deviations: Array, most_correlation: Array | float) -> FTest:
@@ -192,7 +200,7 @@ class _Test:
         statistic = (
             xp.maximum(ratio, 0.0) * xp.sum(squares, axis=1, keepdims=True) / (rows - 1.0) / noise_share
         )
-        return FTest(statistic, freedom, 1.0 / inverse_freedom, rows / trace)
+        return FTest(statistic, freedom, 1.0 / inverse_freedom, rows, trace)
 
     def _fit_variance(self, squares: Array) -> Array:
         """Each row's weight times that of the fit less the mean, if rows have variances squares / weight."""

@@ -83,6 +83,14 @@ def test_gaps_units_and_order_change_nothing(engine, interpreted, options):
     assert_allclose(qvalue[:3], multipletests(pvalue[:3], method="fdr_bh")[1])
 
 
+@pytest.mark.parametrize(("fit_with", "width"), [(gs.fit_loess, "span"), (gs.fit_kernel, "bandwidth")])
+def test_the_widths_that_are_tried_follow_a_feature_s_own_rows(fit_with, width):
+    options = {width: "auto", "degree": 0}
+    gapped = np.where(np.arange(200)[:, None] % 3 < 2, Y, np.nan)
+    kept = np.isfinite(gapped[:, 0])
+    assert_allclose(fit_with(X, gapped, **options).test(), fit_with(X[kept], Y[kept], **options).test())
+
+
 def test_a_kernel_fit_has_the_errors_of_its_operator(xp):
     x, y, at = X[::5], Y[::5, :2].copy(), np.array([0.1, 0.5])
     y[3, 0] = np.nan
