@@ -23,15 +23,6 @@ CALLS = {
     "middle axis": lambda put, **options: gs.loess(
         X, put(COMPLETE.T.reshape(20, 15, 120).swapaxes(1, 2).astype(np.float32)), axis=1, **options
     ),
-    "counts in groups": lambda put, **options: gs.loess(
-        X,
-        put(GAPPED[:, :4] ** 2),
-        groups=np.arange(120) // 50,
-        family="poisson",
-        totals=1 + X,
-        span=0.9,
-        **options,
-    ),
     "grid": lambda put, **options: gs.gaussian_smooth(put(GAPPED), sigma=2, **options),
     "integer grid": lambda put, **options: gs.gaussian_smooth(
         put(np.tile(99 * OWN, 3).astype(np.uint8).T), sigma=2, mode="wrap", **options

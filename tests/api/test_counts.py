@@ -193,3 +193,9 @@ def test_what_counts_lack_is_refused_by_name():
         gs.fit_loess(x, x, family="poisson").interval(kind="prediction")
     with pytest.raises(ValueError, match=r"family='poisson' .* criterion='gcv'"):
         gs.select_span(x, x, family="poisson", criterion="gcv")
+
+
+def test_a_host_table_in_groups_goes_through_a_card(cupy):
+    x, y, totals = steep_counts("binomial", 120, 3)
+    options = {"groups": np.arange(120) // 50, "family": "binomial", "totals": totals, "span": 0.9}
+    assert_allclose(gs.loess(x, y, device="cuda", **options), gs.loess(x, y, **options), atol=1e-9)
