@@ -15,14 +15,17 @@ from gpusmooth._backend.arrays import to_host
 
 def test_the_readmes_example(cupy, monkeypatch, caplog):
     readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
-    example = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
+    example = "".join(re.findall(r"```python\n(.*?)```", readme, re.DOTALL))
+    # The check of a card must run without matplotlib.
+    example = re.sub(r".*(plt|plot)\..*|import matplotlib.*", "", example)
+    example += "band = np.array(fit.interval())\nstatistic = fit.test().statistic\n"
     expected, found = {}, {}
     exec(example, expected)
     monkeypatch.setenv("GPUSMOOTH_DEVICE", "cuda")
     with caplog.at_level("INFO", "gpusmooth"):
         exec(example, found)
     assert any("cuda:0" in message for message in caplog.messages)
-    for name in ("trend", "low", "high", "clean", "images"):
+    for name in ("curves", "band", "statistic", "clean", "images"):
         assert_allclose(found[name], expected[name], rtol=1e-9, err_msg=name)
 
 

@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.signal import lfilter
 
 import gpusmooth as gs
+from gpusmooth._backend.arrays import to_host
 from gpusmooth._inference.bands import t_quantile
 
 X = np.linspace(0, 1, 400)
@@ -37,9 +38,7 @@ def test_the_sandwich_against_dense_matrices(engine, predictors, weighted):
         fit = gs.fit_loess(x, y, span=0.6, weights=weights)
         return fit.stderr(at), *fit.interval(at, 0.9), fit.interval(at, 0.9, kind="prediction", weight=2)[1]
 
-    found = engine.call(
-        lambda *a, **k: engine.namespace.stack(results(*a, **k)), x, y, at=at, weights=weights
-    )
+    found = [to_host(result) for result in results(*map(engine.asarray, (x, y, at, weights)))]
     for f in range(3):
         at_rows, present = reference.operator(x, y[:, f], None, weights, span=0.6)
         matrix = reference.operator(x, y[:, f], at, weights, span=0.6)[0]
