@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backend.arrays import Array, clipped
+from .._backend.arrays import Array, clipped, contiguous
 from .._local.families import FAMILIES
 from .._local.geometry import Fit, Geometry
 from .._local.lstsq import WeightedLeastSquares
@@ -46,6 +46,8 @@ class LocalLikelihood(SmootherMatrix):
         self, rates: Array, prior: Array | None = None, *, slopes: bool = False, variances: bool = False
     ) -> Estimates:
         xp, count = self.context.xp, 2 + slopes + variances
+        # Products with a table that is laid out by columns are several times slower.
+        rates = contiguous(rates)
 
         def describe(regression: WeightedLeastSquares, rates: Array, prior: Array | None) -> Array:
             tile = TileLikelihood(
