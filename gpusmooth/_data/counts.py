@@ -14,7 +14,7 @@ from .columns import Columns
 from .presence import lowest_weight, refuse_negative
 
 
-class Derived(Columns):
+class DerivedColumns(Columns):
     """Columns that are worked out from others as they are read. They have the shape and device of `like`."""
 
     def __init__(self, like: Columns, function: Callable[..., Array], *sources: Columns | None) -> None:
@@ -41,16 +41,16 @@ class Derived(Columns):
         sources = [source and source.subset(rows) for source in self._sources]
         like = sources[self._sources.index(self._like)]
         assert like is not None
-        return Derived(like, self._function, *sources)
+        return DerivedColumns(like, self._function, *sources)
 
 
 def rates(counts: Columns, totals: Columns | None, family: str) -> Columns:
-    return Derived(counts, partial(_checked_rates, family), counts, totals)
+    return DerivedColumns(counts, partial(_checked_rates, family), counts, totals)
 
 
 def times_totals(weights: Columns | None, totals: Columns) -> Columns:
     like = weights if weights and weights.feature_shape else totals
-    return Derived(like, _checked_weights, weights, totals)
+    return DerivedColumns(like, _checked_weights, weights, totals)
 
 
 def _checked_rates(family: str, counts: Array, totals: Array | None) -> Array:

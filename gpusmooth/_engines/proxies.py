@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts1
 
 from .. import _tuning as tuning
 from .._backend.arrays import (
@@ -57,10 +58,6 @@ def widest_cell(kernel: Kernel) -> float:
     return min(CELL_BANDWIDTHS, CELL_SIGMAS / (kernel.truncate or 1.0))
 
 
-def chebyshev_points(count: int) -> HostArray:
-    return np.cos(np.pi * (np.arange(count) + 0.5) / count)
-
-
 def lagrange(t: Any, points: Any, factors: Any) -> Any:
     """The (..., points, r) polynomials at (..., r) places, by the barycentric formula."""
     terms = t[..., None, :] - points[:, None]
@@ -71,7 +68,7 @@ def lagrange(t: Any, points: Any, factors: Any) -> Any:
 
 
 def barycentric_factors(count: int) -> HostArray:
-    return np.asarray((-1.0) ** np.arange(count) * np.sqrt(1.0 - chebyshev_points(count) ** 2))
+    return np.asarray((-1.0) ** np.arange(count) * np.sqrt(1.0 - chebpts1(count) ** 2))
 
 
 @cache
@@ -89,7 +86,7 @@ def proxy_count(kernel: Kernel, degree: int, power: int = 1) -> int | None:
 
     exact = summand(between)
     for count in range(1, MOST_PROXIES + 1):
-        points = chebyshev_points(count)
+        points = chebpts1(count)
         miss = summand(points) @ lagrange(between, points, barycentric_factors(count)) - exact
         if np.abs(miss).max() <= MOST_MISS * np.abs(exact).max():
             return count
@@ -158,7 +155,7 @@ class Compression:
         self._kernel = geometry.method.kernel
         self.proxies = proxies
         self._leaf = leaf
-        self._points = context.put(chebyshev_points(proxies))
+        self._points = context.put(chebpts1(proxies))
         self._factors = context.put(barycentric_factors(proxies))
 
         targets = tile_targets(leaf, x.shape[1], at.shape[1])

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from .._backend.arrays import Array, clipped, gather, namespace
+from .._backend.arrays import Array, gather, namespace
 from .._data.sparse import SparseBlock
 from .._engines import protocol
 from .._engines.matrix import SmootherMatrix
@@ -20,7 +20,7 @@ from .._local.extrapolate import hide_outside
 from .._local.geometry import Fit, Geometry
 from .._local.polyline import Polyline
 from .._local.smoother import Block, either, prepared
-from .residuals import INTERPOLATING, LEAST_SLOPE, at_unit_weight, has_collapsed, standardised
+from .residuals import INTERPOLATING, LEAST_SLOPE, Absorption, at_unit_weight, has_collapsed, standardised
 from .serial import (
     Autocorrelation,
     absorbed_share,
@@ -29,11 +29,9 @@ from .serial import (
     sum_of_products,
     variance_inflation,
 )
-from .statistics import row_count, weight_unit
+from .statistics import weight_unit
 from .variances import RowLeverage, at_each_target, variance_factor
 
-# A row of leverage h keeps about (1 − h) to this power of its variance in its residual, for every kernel.
-KEPT_POWER = 1.25
 # Each window's variance is drawn toward the feature's as by about this many rows, so that a window that is
 # fitted exactly, or holds only zeros, does not claim to have no noise.
 POOLED_ROWS = 2.0
@@ -57,12 +55,10 @@ class Noise(NamedTuple):
 class _RowShares:
     """A row's variance is its squared residual times `own`, plus the feature's variance times `pooled`."""
 
-    def __init__(self, geometry: Geometry, leverage: Array) -> None:
+    def __init__(self, geometry: Geometry, diagonal: Array) -> None:
         """Given the (g, n) diagonal of L."""
-        xp, leverage = namespace(leverage), clipped(leverage, 0.0, 1.0)[..., None]
-        kept = (1.0 - leverage) ** KEPT_POWER
-        self.rows = row_count(geometry)[:, None, None]
-        self.absorbed = xp.sum(1.0 - kept, axis=1, keepdims=True) / self.rows
+        xp = namespace(diagonal)
+        leverage, kept, self.absorbed, self.rows = Absorption.of(geometry, diagonal)
         self.own = 1.0 / (kept + POOLED_ROWS * leverage)
         self.pooled = POOLED_ROWS * leverage * self.own
         # What the sum of squared residuals is divided by for the feature's variance.

@@ -8,17 +8,17 @@ from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from .._backend.arrays import Array, clipped, namespace
+from .._backend.arrays import Array, namespace
 from .._engines.counts import Estimates, LocalLikelihood
 from .._execute.task import Length, MatrixOf, Task, Worker
 from .._local.extrapolate import hide_outside
 from .._local.families import FAMILIES
 from .._local.geometry import Geometry
 from .._local.smoother import Block, prepared
-from .bands import FLAT_WINDOW, KEPT_POWER, t_quantile, variance_and_freedom
-from .residuals import at_unit_weight, weighted_sum
+from .bands import FLAT_WINDOW, t_quantile, variance_and_freedom
+from .residuals import Absorption, at_unit_weight, weighted_sum
 from .serial import Autocorrelation, absorbed_share, shown_correlation, sum_of_products, variance_inflation
-from .statistics import row_count, weight_unit
+from .statistics import weight_unit
 from .variances import RowLeverage, at_each_target, variance_factor
 
 # For a row's variance, its mean is kept this share of its window's away from 0 and 1. A fit to a few counts
@@ -57,9 +57,7 @@ class RowFits:
         self.geometry = geometry = geometry.at_rows()._replace(method=method)
         self._likelihood = likelihood_of(geometry, matrix_of)
         linear = least_squares(geometry)
-        self.leverage = clipped(RowLeverage(linear, matrix_of)(), 0.0, 1.0)[..., None]
-        self.kept = (1.0 - self.leverage) ** KEPT_POWER  # of each row's variance, in its residual
-        self.rows = row_count(geometry)[:, None, None]
+        self.absorption = Absorption.of(geometry, RowLeverage(linear, matrix_of)())
 
     def __call__(self, rates: Array) -> Residuals:
         xp, geometry, family = namespace(rates), self.geometry, self._likelihood.family
@@ -77,7 +75,7 @@ class RowFits:
     def dispersion(self, found: Residuals) -> Array:
         """(g, 1, k): the squared residuals over what the family expects of them; 1 if it expects none."""
         xp = namespace(found.residuals)
-        expected = xp.sum(found.variances * self.kept, axis=1, keepdims=True)
+        expected = xp.sum(found.variances * self.absorption.kept, axis=1, keepdims=True)
         return xp.where(expected > 0, sum_of_products(found.residuals, found.residuals) / expected, 1.0)
 
     def deviance(self, rates: Array, found: Residuals) -> Array:
@@ -103,7 +101,8 @@ def _band(level: float | None, geometry: Geometry, matrix_of: MatrixOf) -> Worke
     def dispersion_and_freedom(row_fits: RowFits, rates: Array) -> tuple[Array, Array]:
         """At each target, with 1 / its degrees of freedom."""
         found = row_fits(rates)
-        squares = found.residuals * found.residuals / xp.maximum(row_fits.kept, LEAST_MEAN_SHARE)
+        _, kept, absorbed, rows = row_fits.absorption
+        squares = found.residuals * found.residuals / xp.maximum(kept, LEAST_MEAN_SHARE)
         sums = at_each_target(variance_and_freedom, linear, matrix_of, squares)
         observed = sums[..., :-1]
         expected = at_each_target(variance_and_freedom, linear, matrix_of, found.variances)[..., :-1]
@@ -115,9 +114,8 @@ def _band(level: float | None, geometry: Geometry, matrix_of: MatrixOf) -> Worke
         dispersion = xp.maximum((freedom * local + POOLED_COUNTS * pooled) / (freedom + POOLED_COUNTS), 1.0)
 
         pearson = xp.where(found.variances > 0, found.residuals / xp.sqrt(found.variances), 0.0)
-        absorbed = xp.sum(1.0 - row_fits.kept, axis=1, keepdims=True) / row_fits.rows
         of_residuals = autocorrelation.with_replicates(pearson, sum_of_products(pearson, pearson))
-        correlation = shown_correlation(of_residuals, absorbed, row_fits.rows)
+        correlation = shown_correlation(of_residuals, absorbed, rows)
         dispersion *= variance_inflation(correlation, FLAT_WINDOW / absorbed)
         dispersion *= (1.0 - absorbed) / (1.0 - absorbed_share(correlation, absorbed))
         # Only the excess over the family's variance is uncertain.

@@ -1,14 +1,18 @@
 """The residuals from which the noise is estimated."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from .._backend.arrays import Array, gather, is_host, namespace, positions
+from .._backend.arrays import Array, clipped, gather, is_host, namespace, positions
 from .._local.geometry import Fit, Geometry
 from .._local.kernels import KERNELS
 from .._local.robust import CUTOFF_MEDIANS, mean_over_rows, median_over_rows
 from .._local.smoother import Block, Smoother, either
 from .statistics import row_count
 
+# A row of leverage h keeps about (1 − h) to this power of its variance in its residual, for every kernel.
+KEPT_POWER = 1.25
 # A δ₁ below this share of n is rounding: the fit passes through every row.
 INTERPOLATING = 1e-9
 # A robustness cutoff below this share of the mean residual says nothing about the noise.
@@ -22,6 +26,22 @@ CLIPPED_MEDIANS = 4.0
 # Scattered outliers would give a run of rejected rows this long, or longer, in one feature of so many.
 RUN_ODDS = 1000.0
 LEAST_RUN = 3
+
+
+class Absorption(NamedTuple):
+    """How much of independent noise a fit takes up, and so how much is left in its residuals."""
+
+    leverage: Array  # (g, n, 1): the diagonal of L
+    kept: Array  # (g, n, 1): the share of each row's variance that stays in its residual
+    absorbed: Array  # (g, 1, 1): the mean share that does not
+    rows: Array  # (g, 1, 1)
+
+    @classmethod
+    def of(cls, geometry: Geometry, diagonal: Array) -> "Absorption":
+        leverage = clipped(diagonal, 0.0, 1.0)[..., None]
+        kept = (1.0 - leverage) ** KEPT_POWER
+        rows = row_count(geometry)[:, None, None]
+        return cls(leverage, kept, namespace(kept).sum(1.0 - kept, axis=1, keepdims=True) / rows, rows)
 
 
 def standardised(block: Block) -> tuple[Block, Array]:

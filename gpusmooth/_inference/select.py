@@ -156,16 +156,14 @@ def _count_scorer(widths: HostArray, least: int, geometry: Geometry, matrix_of: 
     rows = row_count(geometry)[:, None, None]
     serial_noise = _serial_noise(least_squares(geometry), matrix_of)
 
-    def row_fits(widths: HostArray) -> RowFits:
-        return RowFits(prepared(geometry.with_widths(widths))[0], matrix_of)
+    def row_fits(windows: Geometry) -> RowFits:
+        return RowFits(prepared(windows)[0], matrix_of)
 
-    candidates = [row_fits(np.full(len(geometry.counts), width)) for width in widths.tolist()]
+    candidates = [row_fits(geometry.with_widths(np.full(len(geometry.counts), width))) for width in widths]
     ruled_out = [_ruled_out(geometry, width, least) for width in widths.tolist()]
-    pilot = (
-        RowFits(prepared(pilot_geometry(geometry, COUNTS_PILOT_NARROWING))[0], matrix_of)
-        if geometry.method.noise == "auto"
-        else None
-    )
+    pilot = None
+    if geometry.method.noise == "auto":
+        pilot = row_fits(pilot_geometry(geometry, COUNTS_PILOT_NARROWING))
 
     def work(block: Block) -> SimpleNamespace:
         # One for all candidates, since a narrow one would take its own large counts for signal.
@@ -173,7 +171,7 @@ def _count_scorer(widths: HostArray, least: int, geometry: Geometry, matrix_of: 
         serial = serial_noise(standardised(block)[0].y) if serial_noise else None
         scores = []
         for candidate, penalty in zip(candidates, ruled_out, strict=True):
-            trace = xp.sum(candidate.leverage, axis=1, keepdims=True)
+            trace = xp.sum(candidate.absorption.leverage, axis=1, keepdims=True)
             spare = rows - trace - 1.0
             cost = xp.where(spare > 1 - ALONE, 2.0 * trace / spare, xp.inf)
             if serial is not None:

@@ -15,7 +15,7 @@ from .._local.robust import mean_over_rows
 from .._local.smoother import Block, Smoother, prepared
 from .counts import least_squares
 from .residuals import INTERPOLATING, removes_signal, squared_residuals, standardised, weighted_sum
-from .statistics import row_count, second_delta, traces
+from .statistics import row_count, second_delta, traces, weight_unit
 from .variances import at_each_target, dropped_terms, variance_factor
 
 # So many are a part of the data, like the cells that express a rare gene, rather than outliers.
@@ -117,8 +117,7 @@ def _statistics(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
         standard, unit = standardised(block)
         squares, fit = squared_residuals(smoother, standard)
         scale = unit * xp.sqrt(weighted_sum(squares, geometry.weights) / shared["first_delta"])
-        if geometry.weight_unit is not None:
-            scale = scale * xp.sqrt(geometry.weight_unit)[..., None]
+        scale = scale * weight_unit(geometry) ** 0.5
         return SimpleNamespace(**_for_each_column(block, shared), residual_scale=scale, doubtful=fit.doubtful)
 
     return work
@@ -135,9 +134,7 @@ def _stderr_factors(geometry: Geometry, matrix_of: MatrixOf) -> Worker:
 
     def factors(robust: Array | None) -> Array:
         found = xp.sqrt(at_each_target(variance_factor, matrix_of(ready), matrix_of, robust))
-        if geometry.weight_unit is not None:
-            found = found / xp.sqrt(geometry.weight_unit)[..., None]
-        return hide_outside(found, outside, geometry)
+        return hide_outside(found / weight_unit(geometry) ** 0.5, outside, geometry)
 
     return _by_robust_weights(geometry, "stderr_factors", factors)
 

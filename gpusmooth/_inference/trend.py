@@ -18,10 +18,10 @@ from .._local.families import FAMILIES
 from .._local.geometry import Fit, Geometry
 from .._local.robust import median_over_rows
 from .._local.smoother import Block, prepared
-from .bands import FLAT_WINDOW, KEPT_POWER, variance_and_freedom
+from .bands import FLAT_WINDOW, variance_and_freedom
 from .counts import least_squares
 from .pilot_correlation import DifferenceBound
-from .residuals import CLIPPED_MEDIANS, at_unit_weight, standardised, weighted_sum
+from .residuals import CLIPPED_MEDIANS, Absorption, at_unit_weight, standardised, weighted_sum
 from .serial import (
     MOST_CORRELATION,
     Autocorrelation,
@@ -49,13 +49,13 @@ MOST_FREEDOM = 1e9
 
 
 class FTest(NamedTuple):
-    """Of any shape."""
+    """The test at one width: (g, 1, k) arrays, or (g, 1, 1) where they do not depend on y."""
 
     statistic: Array
     numerator: Array  # degrees of freedom
     denominator: Array
     rows: Array
-    trace: Array
+    trace: Array  # of L
 
 
 NO_TREND = {"statistic": 0.0, "numerator": 1.0, "denominator": 1.0, "rows": 0.0, "trace": 1.0}
@@ -102,7 +102,9 @@ def _tests(factors: HostArray, geometry: Geometry, matrix_of: MatrixOf) -> Worke
     xp, method = namespace(geometry.x[0]), geometry.method
     plain = least_squares(geometry.at_rows())
     plain = plain._replace(method=plain.method._replace(iterations=0))
-    windows = [_Test(plain.with_widths(plain.widths * factor), matrix_of) for factor in factors.tolist()]
+    windows = [
+        _TestAtWidth(plain.with_widths(plain.widths * factor), matrix_of) for factor in factors.tolist()
+    ]
     weights = _weights(geometry)
     shares = weights / xp.sum(weights, axis=1, keepdims=True)
     may_be_serial = method.predictors == 1 and geometry.counts.max() >= LEAST_SERIAL_ROWS
@@ -115,7 +117,7 @@ def _tests(factors: HostArray, geometry: Geometry, matrix_of: MatrixOf) -> Worke
         deviations = y - mean
         if method.noise == "auto":
             most_correlation = bound(y, errors=2.5, otherwise=1.0) if bound else 0.0
-            tests = [each.free(deviations, most_correlation) for each in windows]
+            tests = [each.for_any_noise(deviations, most_correlation) for each in windows]
         elif method.family == "gaussian":
             tests = [each.classical(deviations, None) for each in windows]
         else:
@@ -146,8 +148,8 @@ def _clipped_at_median(geometry: Geometry, y: Array) -> Array:
     return xp.where(limit > 0, clipped(y, -limit, limit), y)
 
 
-class _Test:
-    """At one width. The methods take (g, n, k) deviations from the weighted mean."""
+class _TestAtWidth:
+    """The methods take (g, n, k) deviations from the weighted mean."""
 
     def __init__(self, geometry: Geometry, matrix_of: MatrixOf) -> None:
         self._geometry = geometry = prepared(geometry)[0]
@@ -177,11 +179,11 @@ class _Test:
             agreement / (trace - 1.0) / variance, (trace - 1.0) ** 2 / (enp - 1.0), spare, self._rows, trace
         )
 
-    def free(self, deviations: Array, most_correlation: Array | float) -> FTest:
+    def for_any_noise(self, deviations: Array, most_correlation: Array | float) -> FTest:
         """For any variances, and serial correlation."""
         xp, weights, rows = namespace(deviations), self._weights, self._rows
         fit = self._matrix.fit(deviations, leverage=True)
-        leverage = clipped(self._leverage(fit), 0.0, 1.0)[..., None]
+        leverage, _, absorbed, _ = Absorption.of(self._geometry, self._leverage(fit))
         trace = xp.sum(leverage, axis=1, keepdims=True)
         weighted = weights * deviations
         squares = weighted * deviations
@@ -196,7 +198,7 @@ class _Test:
         freedom = xp.minimum(2.0 * by_noise * by_noise / variance, FREEDOM_PER_TRACE * (trace - 1.0))
         freedom = xp.maximum(freedom, 1.0)
         ratio = xp.where(variance > 0, 1.0 + excess * xp.sqrt(2.0 / (freedom * variance)), 1.0)
-        noise_share, inverse_freedom = self._noise(deviations, fit, leverage, most_correlation)
+        noise_share, inverse_freedom = self._noise(deviations, fit, absorbed, most_correlation)
         statistic = (
             xp.maximum(ratio, 0.0) * xp.sum(squares, axis=1, keepdims=True) / (rows - 1.0) / noise_share
         )
@@ -211,13 +213,12 @@ class _Test:
         return self._weights * (of_fit - 2.0 * with_mean + of_mean)
 
     def _noise(
-        self, deviations: Array, fit: Fit, leverage: Array, most_correlation: Array | float
+        self, deviations: Array, fit: Fit, absorbed: Array, most_correlation: Array | float
     ) -> tuple[Array, Array]:
         """The residual variance as a window's mean feels it, correlation included; and 1 / its freedom."""
         xp, rows = namespace(deviations), self._rows
         residuals = at_unit_weight(self._geometry, deviations - fit.values)
         squares = sum_of_products(residuals, residuals)
-        absorbed = xp.sum(1.0 - (1.0 - leverage) ** KEPT_POWER, axis=1, keepdims=True) / rows
         correlation = noise_correlation(self._autocorrelation.with_replicates(residuals, squares), absorbed)
         # Signal that the curve cannot follow looks like correlation too, but not in the finest differences.
         correlation = xp.minimum(correlation, most_correlation)
