@@ -8,7 +8,8 @@ from .. import _tuning as tuning
 from .._backend import progress
 from .._backend.arrays import Array, HostArray
 from .._backend.context import Context
-from .._cyclic.curves import LINE, Lowess
+from .._cyclic.cells import LINE
+from .._cyclic.curves import Lowess
 from .._cyclic.cycles import Samples
 from .._data.arrays import as_floats
 from .._data.matrix import Matrix

@@ -9,8 +9,13 @@ import array_api_extra as xpx
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .._config import settings
+from .. import _tuning as tuning
 from . import blas
+from .fusion import elementwise
+from .library import compiles as compiles
+from .library import is_cupy as is_cupy
+from .library import is_host as is_host
+from .library import namespace as namespace
 from .typing import NUMPY as NUMPY
 from .typing import Array as Array
 from .typing import HostArray as HostArray
@@ -27,29 +32,6 @@ class Runs(NamedTuple):
 
     starts: Array
     width: int
-
-
-def namespace(array: Array) -> Namespace:
-    # NumPy 2 follows the standard, and its compatibility wrapper takes 0.2 s to import.
-    return (
-        NUMPY
-        if isinstance(array, np.ndarray | np.generic)
-        else cast(Namespace, compat.array_namespace(array))
-    )
-
-
-def is_host(array: Array) -> bool:
-    """Whether its values can be looked at without waiting for a device."""
-    return isinstance(array, np.ndarray)
-
-
-def is_cupy(array: Array) -> bool:
-    return not isinstance(array, np.ndarray) and bool(compat.is_cupy_array(array))
-
-
-def compiles(array: Array) -> bool:
-    """Whether our own kernels may work on `array`."""
-    return is_cupy(array) and settings.get().compiled is not False
 
 
 def to_host(array: Any) -> HostArray:
@@ -177,12 +159,17 @@ def partition(array: Array, rank: int) -> Array:
 
 
 def unsort(array: Array, order: Array) -> Array:
-    """Undo ``gather(array, order)`` for a (g, n) permutation."""
+    """Undo ``gather(array, order)`` for a (g, n) permutation, or a (1, n) one that serves all."""
+    shared = order.shape[0] < array.shape[0]
+    if shared and not is_cupy(array):  # NumPy gathers faster than it scatters
+        return gather(array, unsort(positions(order.shape[1], order)[None, :], order)[0, :])
     if not (isinstance(array, np.ndarray) or is_cupy(array)):
         return gather(array, argsort(order))
     restored = namespace(array).empty_like(array)
-    for_each_group = positions(order.shape[0], array)[:, None]
-    restored[for_each_group, order] = array
+    if order.shape[0] == 1:
+        restored[:, order[0, :]] = array
+    else:
+        restored[positions(order.shape[0], array)[:, None], order] = array
     return restored
 
 
@@ -239,18 +226,28 @@ def searchsorted(ordered: Array, values: Array, side: Literal["left", "right"] =
 
 def dot(left: Array, right: Array) -> Array:
     """Sum the products along the last axis."""
-    # CuPy's vecdot is a batch of tiny matrix products, and several times slower.
     xp = namespace(left)
-    return xp.sum(left * right, axis=-1) if is_cupy(left) else xp.vecdot(left, right)
+    if not is_cupy(left):
+        return xp.vecdot(left, right)
+    # CuPy's vecdot is a batch of tiny matrix products, and several times slower.
+    if left.shape[-1] > tuning.GPU_FUSED_SUM_ROWS:
+        return xp.sum(left * right, axis=-1)
+    return _sum_of_products(left, right, -1)
 
 
 def column_dots(left: Array, right: Array) -> Array:
     """Sum the products of two (..., r, k) arrays over r. NumPy can do so without storing them."""
     if isinstance(left, np.ndarray):
         return cast(Array, np.einsum("...rk,...rk->...k", left, right))
-    return namespace(left).sum(left * right, axis=-2)
+    return _sum_of_products(left, right, -2)
 
 
+@elementwise
+def _sum_of_products(left: Array, right: Array, axis: int) -> Array:
+    return namespace(left).sum(left * right, axis=axis)
+
+
+@elementwise
 def norm(coordinates: Sequence[Array]) -> Array:
     """The distance of points from the origin."""
     xp = namespace(coordinates[0])
@@ -262,6 +259,7 @@ def norm(coordinates: Sequence[Array]) -> Array:
     return xp.sqrt(squares)
 
 
+@elementwise
 def clipped(values: Array, low: Array | float, high: Array | float) -> Array:
     """The compatibility layer's `clip` waits for a device, and NumPy's is faster than two steps."""
     xp = namespace(values)
@@ -272,14 +270,14 @@ def abs_in_place(array: Array) -> Array:
     return np.abs(array, out=array) if isinstance(array, np.ndarray) else namespace(array).abs(array)
 
 
-def zero_unless(xp: Namespace, condition: Array, values: Array) -> Array:
+def zero_unless(condition: Array, values: Array) -> Array:
     """``where(condition, values, 0)``, which may overwrite the values."""
     if isinstance(values, np.ndarray):
         # A masked copy is eight times as slow if the condition changes at random, as in several predictors.
         bits = values.view(f"i{values.itemsize}")
         bits *= condition
         return values
-    return xp.where(condition, values, 0.0)
+    return namespace(values).where(condition, values, 0.0)
 
 
 def differences(rows: Array, targets: Array) -> Array:

@@ -2,11 +2,11 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from functools import cache
 from importlib.util import find_spec
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import array_api_compat as compat
 import numpy as np
@@ -14,7 +14,6 @@ import numpy as np
 from .arrays import (
     Array,
     Strided,
-    compiles,
     contiguous,
     is_cupy,
     namespace,
@@ -22,8 +21,6 @@ from .arrays import (
     to_host,
     unrepeated,
 )
-
-Computed = TypeVar("Computed")
 
 # For the parameters of a kernel, whose types `launch` enforces.
 Floats = Annotated[Any, np.float64]
@@ -136,24 +133,6 @@ class _Loan:
     def __del__(self) -> None:
         with self._view.device:
             self._stream.synchronize()
-
-
-def elementwise(
-    formula: Callable[..., Computed], example: Array, *fixed: Hashable
-) -> Callable[..., Computed]:
-    """``formula(xp, *fixed, *arrays)`` as a function of arrays like `example`. On a GPU it is one kernel."""
-    xp = namespace(example)
-    if xp is not np and compiles(example):
-        return fused(formula, fixed)
-    return partial(formula, xp, *fixed)
-
-
-@cache
-def fused(formula: Callable[..., Any], fixed: tuple[Hashable, ...]) -> Callable[..., Any]:
-    import cupy
-
-    fuse: Callable[[Any], Callable[..., Any]] = cupy.fuse(kernel_name=formula.__name__.strip("_"))
-    return fuse(lambda *arrays: formula(cupy, *fixed, *arrays))
 
 
 def cuda_jit(function: Callable[..., Any]) -> Any:

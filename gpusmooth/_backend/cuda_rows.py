@@ -1,4 +1,4 @@
-"""Searching and selecting in each row of a matrix in one launch, where array code takes several or dozens."""
+"""Searching, selecting and summing in each row of a matrix in one launch, where array code takes several."""
 
 from typing import Any
 
@@ -23,6 +23,15 @@ def take_from_rows(array: Array, index: Array) -> Array:
     taken = empty((array.shape[0], index.shape[1], array.shape[2]), array)
     _for_each(take, taken, contiguous(array), index)
     return taken
+
+
+def sum_runs(values: Array, starts: Array) -> Array:
+    """The (g, ..., r) sums of (g, ..., n) values from each of (g or 1, r) starts to the next, or the end."""
+    xp = namespace(values)
+    layers = xp.reshape(contiguous(values), (values.shape[0], -1, values.shape[-1]))
+    sums = empty((*layers.shape[:2], starts.shape[1]), values)
+    _for_each(add_runs, sums, layers, starts)
+    return xp.reshape(sums, (*values.shape[:-1], -1))
 
 
 def _for_each(kernel: Any, output: Array, *inputs: Array) -> None:
@@ -66,6 +75,24 @@ def _take(array: Output, index: Integers, taken: Output) -> None:
         taken[row][i][column] = array[row][index[min(row, len(index) - 1)][i]][column]
 
 
+def _add_runs(values: Output, starts: Integers, sums: Output) -> None:
+    thread = np.int64(jit.blockIdx.x) * jit.blockDim.x + jit.threadIdx.x
+    if thread < sums.size:
+        place = thread // sums.shape[2]
+        run = thread - place * sums.shape[2]
+        row = place // sums.shape[1]
+        layer = place - row * sums.shape[1]
+        own = starts[min(row, len(starts) - 1)]
+        stop = np.int64(values.shape[2])
+        if run + 1 < len(own):
+            stop = own[run + 1]
+        total = 0.0
+        for i in range(own[run], stop):
+            total += values[row][layer][i]
+        sums[row][layer][run] = total
+
+
+add_runs = cuda_jit(_add_runs)
 bisect = cuda_jit(_bisect)
 search_left = cuda_jit(_search_left)
 search_right = cuda_jit(_search_right)

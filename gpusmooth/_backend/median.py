@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, compiles, gather, namespace, partition, to_device_of
+from .fusion import elementwise
 
 
 def median(sizes: Array, counts: Any = None) -> Array:
@@ -25,4 +26,9 @@ def median(sizes: Array, counts: Any = None) -> Array:
         counts = to_device_of(counts, sizes)[:, None]
         ranks = xp.concat([xp.maximum(counts - 1, 0), counts], axis=1) // 2
         lower, upper = xp.unstack(gather(xp.sort(sizes, axis=1, stable=False), ranks), axis=1)
+    return _midway(lower, upper)
+
+
+@elementwise
+def _midway(lower: Array, upper: Array) -> Array:
     return 0.5 * (lower + upper)

@@ -4,7 +4,10 @@ import math
 import sys
 from typing import NamedTuple
 
-from .._backend.arrays import Array, gather, namespace
+import numpy as np
+
+from .._backend.arrays import Array, gather, namespace, searchsorted, to_device_of
+from .._backend.fusion import elementwise, stack
 from .._data.arrays import as_floats
 from .._scale.recognize import WILD
 
@@ -40,18 +43,30 @@ def sample_ranges(logs: Array) -> Array:
     """
     xp = namespace(logs)
     ordered = xp.sort(xp.where(xp.isfinite(logs), logs, xp.inf), axis=1, stable=False)
-
-    def count_of(flags: Array) -> Array:
-        return as_floats(xp.count_nonzero(flags, axis=1, keepdims=True))
-
-    def at_rank(rank: Array) -> Array:
-        return gather(ordered, xp.astype(xp.maximum(rank, 0.0), xp.int64))
-
-    count = count_of(ordered < xp.inf)
-    last = count - 1.0
+    count = searchsorted(ordered, xp.full_like(ordered[:, :1], xp.inf))
     # Counting from the median keeps the few values of a sparse sample in the bulk.
-    median = at_rank(xp.floor(last / 2))
-    low = at_rank(xp.ceil(TAIL * count_of(ordered < median)))
-    high = at_rank(last - xp.ceil(TAIL * (count - count_of(ordered <= median))))
-    highs = xp.where(count > 0, xp.concat([high, at_rank(last)], axis=1), -xp.inf)
-    return xp.concat([low, ordered[:, :1], highs], axis=1)
+    median = gather(ordered, _lower_middle(count))
+    ranks = _ranks(count, searchsorted(ordered, median), searchsorted(ordered, median, "right"))
+    ends = gather(ordered, stack(ranks, axis=1)[..., 0])
+    return xp.where(count > 0, ends, to_device_of(np.array([1, 1, -1, -1]) * math.inf, ends))
+
+
+@elementwise
+def _lower_middle(count: Array) -> Array:
+    return namespace(count).maximum(count - 1, 0) // 2
+
+
+@elementwise
+def _ranks(count: Array, below_median: Array, up_to_median: Array) -> tuple[Array, ...]:
+    """Those of the `sample_ranges`."""
+    xp, last = namespace(count), count - 1
+
+    def tail(values: Array) -> Array:
+        return xp.astype(xp.ceil(TAIL * as_floats(values)), count.dtype)
+
+    return (
+        tail(below_median),
+        0 * count,
+        xp.maximum(last - tail(count - up_to_median), 0),
+        xp.maximum(last, 0),
+    )

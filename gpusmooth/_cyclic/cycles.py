@@ -9,6 +9,7 @@ import numpy as np
 from .. import _tuning as tuning
 from .._backend.arrays import ALL, Array, contiguous, namespace, slices, to_host
 from .._backend.context import Context
+from .._backend.fusion import elementwise, stack
 from .._data.arrays import as_floats
 from .._data.matrix import Matrix, store
 from .._data.presence import filled
@@ -43,9 +44,9 @@ class Samples:
         if scale.log_base is None:
             refuse_negative_values(int(negative))
         bulk = Bulk(low, high) if low <= high else Bulk(0.0, 0.0)
-        self._fences = bulk.fences
         self._factor = bulk.factor
-        self._complete = not missing and self._fences[0] <= least and most <= self._fences[1]
+        self._complete = not missing and bulk.fences[0] <= least and most <= bulk.fences[1]
+        self._fences = None if self._complete else bulk.fences
         self._lowess = lowess.for_values(bulk.low * bulk.factor, bulk.high * bulk.factor)
 
         self._varying: Array | None = None
@@ -65,23 +66,22 @@ class Samples:
         given = self._given(block)
         store(self.values, (block, ALL), self._scale.logs(given))
         logs = self._read(block)  # as rounded in the store
-        flags = (~xp.isfinite(logs), (given < 0) & xp.isfinite(given))
-        counts = [as_floats(xp.count_nonzero(each, axis=1, keepdims=True)) for each in flags]
+        counts = [
+            as_floats(xp.count_nonzero(each, axis=1, keepdims=True))
+            for each in _missing_and_negative(logs, given)
+        ]
         return xp.concat([sample_ranges(logs), *counts], axis=1)
 
     def _constant_genes(self) -> tuple[Array, Array]:
         """Return (1, genes) flags for the genes whose several values are all equal, and `_to_fit` of it."""
         xp = self._context.xp
-        lowest = xp.full((1, self._matrix.rows), math.inf, dtype=xp.float64, device=self._context.device)
-        highest = -lowest
-        count = xp.zeros_like(lowest)
-        for block in self._blocks:
-            logs = self._to_fit(self._read(block))
-            present = xp.isfinite(logs)
-            lowest = xp.minimum(lowest, xp.min(xp.where(present, logs, math.inf), axis=0))
-            highest = xp.maximum(highest, xp.max(xp.where(present, logs, -math.inf), axis=0))
-            count += xp.sum(as_floats(present), axis=0)
-        return (lowest == highest) & (count > 1), lowest
+
+        def summary(block: slice) -> tuple[Array, Array, Array]:
+            low, high, ones = _for_extremes(self._to_fit(self._read(block)))
+            return xp.min(low, axis=0), xp.max(high, axis=0), xp.sum(ones, axis=0)
+
+        lowest, highest, count = reduce(_joined_extremes, map(summary, self._blocks))
+        return ((lowest == highest) & (count > 1))[None, :], lowest[None, :]
 
     def finished(self) -> Array:
         """The normalized table on the scale of y, with missing values and silent genes as they came."""
@@ -106,17 +106,14 @@ class Samples:
 
     def _to_fit(self, values: Array) -> Array:
         """Values on the scale of the curves. Wild ones have no say in those, and so are not finite."""
-        if not self._complete:
-            lowest, highest = self._fences
-            values = self._context.xp.where((lowest <= values) & (values <= highest), values, math.nan)
-        return values * self._factor
+        return _on_scale_of_curves(values, self._factor, self._fences)
 
     def _curves(self, mean: Array, difference: Array) -> Array:
-        """The trends of (g, genes) differences against their finite means, in the units of the logs."""
+        """The trends of (g, genes) differences against their finite means, on the scale of the curves."""
         present = None if self._complete else self._context.xp.isfinite(difference)
         if self._varying is not None:
             present = self._varying if present is None else present & self._varying
-        return self._lowess.fit(mean, difference, present) / self._factor
+        return self._lowess.fit(mean, difference, present)
 
     def _pieces(self, count: int) -> list[slice]:
         return slices(count, min(self._step, math.ceil(count / self._context.threads)))
@@ -126,19 +123,20 @@ class Samples:
         xp = self._context.xp
 
         def sums(block: slice) -> Array:
-            values = self._to_fit(self._read(block))
-            present = xp.isfinite(values)
-            return xp.stack(
-                [xp.sum(xp.where(present, values, 0.0), axis=0), xp.sum(as_floats(present), axis=0)]
-            )
+            return stack([xp.sum(each, axis=0) for each in _for_mean(self._to_fit(self._read(block)))])
 
-        total, count = xp.unstack(reduce(add, map(sums, self._blocks)))
-        mean = (total / count)[None, :]
-        mean = filled(mean, xp.isfinite(mean))
+        if self._complete:
+            total = reduce(add, (xp.sum(self._to_fit(self._read(block)), axis=0) for block in self._blocks))
+            mean = (total / self._matrix.columns)[None, :]
+        else:
+            total, count = xp.unstack(reduce(add, map(sums, self._blocks)))
+            mean = (total / count)[None, :]
+            mean = filled(mean, xp.isfinite(mean))
 
         def normalize(block: slice) -> None:
             values = self._read(block)
-            store(self.values, (block, ALL), values - self._curves(mean, self._to_fit(values) - mean))
+            curves = self._curves(mean, _against(mean, values, self._factor, self._fences))
+            store(self.values, (block, ALL), _less(values, curves, self._factor))
 
         self._context.map(normalize, self._pieces(self._matrix.columns))
 
@@ -147,14 +145,14 @@ class Samples:
         xp, first, second = self._context.xp, self._to_fit(first), self._to_fit(second)
         difference, mean = second - first, 0.5 * (first + second)
         if self._complete:
-            return self._curves(mean, difference)
+            return self._curves(mean, difference) / self._factor
         both = xp.isfinite(difference)
         count = xp.maximum(xp.sum(as_floats(both), axis=1, keepdims=True), 1.0)
         half = 0.5 * xp.sum(xp.where(both, difference, 0.0), axis=1, keepdims=True) / count
         # A value whose partner is missing is still normalized, as if the two differed by the usual amount.
         alone = xp.where(xp.isfinite(first), first + half, second - half)
         mean = xp.where(both, mean, alone)
-        return self._curves(filled(mean, xp.isfinite(mean)), difference)
+        return self._curves(filled(mean, xp.isfinite(mean)), difference) / self._factor
 
     def pairs(self) -> None:
         """Move each pair together in turn: (0, 1), (0, 2), ..., (1, 2), ...
@@ -196,3 +194,47 @@ class Samples:
 
 def _shifted(part: slice, by: int) -> slice:
     return slice(part.start + by, part.stop + by)
+
+
+@elementwise
+def _missing_and_negative(logs: Array, given: Array) -> tuple[Array, Array]:
+    xp = namespace(logs)
+    return ~xp.isfinite(logs), (given < 0) & xp.isfinite(given)
+
+
+@elementwise
+def _on_scale_of_curves(values: Array, factor: float, fences: tuple[float, float] | None) -> Array:
+    if fences is not None:
+        values = namespace(values).where((fences[0] <= values) & (values <= fences[1]), values, math.nan)
+    return values * factor
+
+
+@elementwise
+def _against(mean: Array, values: Array, factor: float, fences: tuple[float, float] | None) -> Array:
+    return _on_scale_of_curves(values, factor, fences) - mean
+
+
+@elementwise
+def _less(values: Array, curves: Array, factor: float) -> Array:
+    return values - curves / factor
+
+
+@elementwise
+def _for_extremes(values: Array) -> tuple[Array, Array, Array]:
+    """What to take the minimum, the maximum and the sum of, to pass over gaps and count the rest."""
+    xp = namespace(values)
+    present = xp.isfinite(values)
+    return xp.where(present, values, math.inf), xp.where(present, values, -math.inf), as_floats(present)
+
+
+def _joined_extremes(one: tuple[Array, ...], other: tuple[Array, ...]) -> tuple[Array, Array, Array]:
+    xp = namespace(one[0])
+    return xp.minimum(one[0], other[0]), xp.maximum(one[1], other[1]), one[2] + other[2]
+
+
+@elementwise
+def _for_mean(values: Array) -> tuple[Array, Array]:
+    """The terms of the sum, and of the count."""
+    xp = namespace(values)
+    present = xp.isfinite(values)
+    return xp.where(present, values, 0.0), as_floats(present)

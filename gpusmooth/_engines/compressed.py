@@ -14,7 +14,6 @@ from .. import _tuning as tuning
 from .._backend.arrays import (
     Array,
     HostArray,
-    Namespace,
     contiguous,
     dot,
     empty,
@@ -24,7 +23,7 @@ from .._backend.arrays import (
     to_host,
 )
 from .._backend.context import Context
-from .._backend.cuda import elementwise
+from .._backend.fusion import elementwise
 from .._config import host_memory
 from .._local.damping import UNDAMPED_Z_SQUARED, may_need_damping
 from .._local.geometry import Fit
@@ -249,7 +248,7 @@ class CompressedMatrix(SmootherMatrix):
         weights, (tiles, targets), terms = self._weights(compression), compression.shape, method.terms
         outputs = [empty((tiles, targets, y.shape[2]), own) for _ in range(1 + slopes)]
         unsound = np.ones((tiles, targets), bool)
-        solve = elementwise(_solve, own, terms, 1 + slopes, self.geometry.damped is not None)
+        solve = partial(_solve, terms, 1 + slopes, self.geometry.damped is not None)
 
         def prepare(batch: Batch) -> tuple[Array, int, Moments, Array, HostArray]:
             points = compression.points(batch)
@@ -404,9 +403,8 @@ def _readouts(at: Any, unit: Any, terms: int, outputs: int) -> list[list[Any]]:
     return [[zero + 1.0, at, at * at][:terms], [zero, zero + unit, 2.0 * unit * at][:terms]][:outputs]
 
 
-def _solve(
-    xp: Namespace, terms: int, outputs: int, damped: bool, at: Any, unit: Any, sound: Any, *arrays: Any
-) -> Any:
+@elementwise
+def _solve(terms: int, outputs: int, damped: bool, at: Any, unit: Any, sound: Any, *arrays: Any) -> Any:
     """From the least pivots, the moments and the right-hand sides: the outputs, and where doubtful."""
     least, sums, right = arrays[:terms], arrays[terms:-terms], arrays[-terms:]
     systems = LDL([sums[i + j] for i, j in lower_triangle(terms)], terms)

@@ -167,9 +167,8 @@ class CudaProducts(SmootherMatrix):
         slopes: bool = False,
         leverage: bool = False,
     ) -> Fit:
-        """Without the leverage."""
         if slopes:
-            return super().fit(y, slopes=True)
+            return super().fit(y, slopes=True, leverage=leverage)
         if self._stacks is None:
             self._stacks = self._planned_on_the_host()
         geometry, (x,), (at,) = self.geometry, self.geometry.x, self.geometry.at
@@ -177,10 +176,20 @@ class CudaProducts(SmootherMatrix):
         weights = x if geometry.weights is None else geometry.weights
         inputs = x[0], weights[0], geometry.neighbors, geometry.bandwidth_factors(), at[0]
         values = empty((1, at.shape[1], y.shape[2]), y)
+        leverages = empty((at.shape[1] * leverage,), x)
         for (targets, rows), parts, _ in self._stacks:
             entries = empty((len(targets), rows.width, targets.shape[1]), y)
             blocks = -(-targets.size // WARP)
-            launch(loops(variant)["write_entries"], blocks, WARP, *inputs, targets, rows.starts, entries)
+            launch(
+                loops(variant)["write_entries"],
+                blocks,
+                WARP,
+                *inputs,
+                targets,
+                rows.starts,
+                entries,
+                leverages,
+            )
             for part, within in parts:
                 matmul_into(values, (ALL, part.targets, ALL), entries.mT[within], gather(y, part.rows))
-        return Fit(values)
+        return Fit(values, leverage=leverages[None, :, None] if leverage else None)

@@ -14,6 +14,7 @@ import numpy as np
 from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, clipped, column_dots, gather, namespace, to_host
 from .._backend.context import Context
+from .._backend.fusion import elementwise, stack
 from .._local.damping import UNDAMPED_Z_SQUARED
 from .._local.families import Family
 from .._local.geometry import offsets_to_rows
@@ -81,7 +82,7 @@ class TileLikelihood:
         # A window without counts, or with nothing else, has its limit at once.
         waiting = to_host((mean > 0) & (mean < family.highest)).reshape(self._windows, self._columns).copy()
         slope, variance = [0.0 * mean] * (self._readout.shape[1] - 1), [mean + xp.inf] * self._variances
-        found = [xp.stack([mean, family.link(mean), *slope, *variance], axis=-1)]
+        found = [stack([mean, family.link(mean), *slope, *variance], axis=-1)]
         places = np.arange(waiting.size)
         count = waiting.size
         for points, fit in self._solvers():
@@ -131,7 +132,7 @@ class TileLikelihood:
         low = xp.min(xp.where(inside, offsets, xp.inf), axis=-1, keepdims=True)
         high = xp.max(xp.where(inside, offsets, -xp.inf), axis=-1, keepdims=True)
         centre, radius = 0.5 * (high + low), 0.5 * (high - low)
-        self._across = xp.where(inside & (radius > 0), (offsets - centre) / radius, 0.0)
+        self._across = _across(offsets, inside, centre, radius)
         points = np.concatenate([_chebyshev(count)[0] for count, _ in self._stages])
         return centre + radius * self._context.put(points)
 
@@ -144,7 +145,7 @@ class TileLikelihood:
             moments.append(
                 xp.sum(current, axis=-1, keepdims=True) if self._prior is None else current @ self._prior
             )
-            previous, current = current, twice * current - previous
+            previous, current = current, _next_chebyshev(twice, current, previous)
         return self._context.put(_chebyshev(points)[1].T) @ self._flat(xp.stack(moments, axis=2))
 
     def _on_points(
@@ -162,8 +163,8 @@ class TileLikelihood:
         squares = xp.take(masses(squared=True), picked.windows, axis=0) if self._variances else None
         numbers = self._numbers(newton, support, maximum, squares, picked)
         good = maximum.converged & (tail < MOST_TAIL * family.variance(mean))
-        good &= ~self._overshoots(numbers[0], mean)
-        return xp.stack([mean, *numbers], axis=-1), good
+        good &= ~_overshoots(family, numbers[0], mean)
+        return stack([mean, *numbers], axis=-1), good
 
     # On the rows
 
@@ -178,9 +179,9 @@ class TileLikelihood:
         if self._variances:
             squares = xp.take(self._flat(self._squared_weights()), picked.windows, axis=0)[..., None]
         link, *others = self._numbers(newton, support, maximum, squares, picked)
-        if to_host(xp.any(self._overshoots(link, mean))):
+        if to_host(xp.any(_overshoots(self._family, link, mean))):
             link = self._capped(link, newton, maximum, masses, picked)
-        return xp.stack([mean, link, *others], axis=-1), maximum.converged | guarded
+        return stack([mean, link, *others], axis=-1), maximum.converged | guarded
 
     def _capped(self, link: Array, newton: Newton, maximum: Maximum, masses: Array, picked: Picked) -> Array:
         """A few counts at one end of a window give it any slope, and so a target beyond them any rate."""
@@ -193,22 +194,8 @@ class TileLikelihood:
         rates = self._rows_of(self._rates, picked)
         lowest = xp.min(xp.where(masses > 0, rates, xp.inf), axis=1)
         highest = xp.max(xp.where(masses > 0, rates, 0.0), axis=1)
-        low, high = map(self._family.link, self._bounds(lowest, highest))
+        low, high = map(self._family.link, _bounds(self._family, lowest, highest))
         return xp.where(unsupported, clipped(link, low, high), link)
-
-    def _bounds(self, lowest: Array, highest: Array) -> tuple[Array, Array]:
-        """For a fit to rates in this range. A proportion's failures are bounded as its successes are."""
-        xp = self._context.xp
-        high = xp.minimum(MOST_OVERSHOOT * highest, self._family.highest)
-        if self._family.highest > 1:
-            return xp.zeros_like(high), high
-        return xp.maximum(1.0 - MOST_OVERSHOOT * (1.0 - lowest), 0.0), high
-
-    def _overshoots(self, link: Array, mean: Array) -> Array:
-        """Whether the fit may be out of bounds, judged by the window's mean alone."""
-        fit, (low, high) = self._family.mean(link), self._bounds(mean, mean)
-        outside: Array = (fit < low) | (fit > high)
-        return outside
 
     def _rows_of(self, array: Array, picked: Picked) -> Array:
         """The (w, r, k) values of the picked pairs, from a (g, r, k) array."""
@@ -254,6 +241,34 @@ class TileLikelihood:
     def _flat(self, array: Array) -> Array:
         """(g, t, ...) as (windows, ...)."""
         return namespace(array).reshape(array, (self._windows, *array.shape[2:]))
+
+
+def _bounds(family: Family, lowest: Array, highest: Array) -> tuple[Array, Array]:
+    """For a fit to rates in this range. A proportion's failures are bounded as its successes are."""
+    xp = namespace(highest)
+    high = xp.minimum(MOST_OVERSHOOT * highest, family.highest)
+    if family.highest > 1:
+        return 0.0 * high, high
+    return xp.maximum(1.0 - MOST_OVERSHOOT * (1.0 - lowest), 0.0), high
+
+
+@elementwise
+def _overshoots(family: Family, link: Array, mean: Array) -> Array:
+    """Whether the fit may be out of bounds, judged by the window's mean alone."""
+    fit, (low, high) = family.mean(link), _bounds(family, mean, mean)
+    outside: Array = (fit < low) | (fit > high)
+    return outside
+
+
+@elementwise
+def _across(offsets: Array, inside: Array, centre: Array, radius: Array) -> Array:
+    """Where the rows lie in their window, from −1 to 1."""
+    return namespace(offsets).where(inside & (radius > 0), (offsets - centre) / radius, 0.0)
+
+
+@elementwise
+def _next_chebyshev(twice_x: Array, current: Array, previous: Array) -> Array:
+    return twice_x * current - previous
 
 
 @cache

@@ -6,8 +6,8 @@ linear in its weights, so for all columns together they are matrix products.
 
 from typing import Any
 
-from .._backend.arrays import Array, Namespace, is_host, namespace
-from .._backend.cuda import elementwise
+from .._backend.arrays import Array, is_host, namespace
+from .._backend.fusion import elementwise
 from .._local.damping import UNDAMPED_Z_SQUARED
 from .._local.geometry import Fit, Geometry
 from .._local.ldl import LDL, least_pivot, lower_triangle
@@ -15,8 +15,6 @@ from .._local.lstsq import WeightedLeastSquares
 
 # A Gaussian is cut relative to its nearest row, so a column that lacks the near rows loses digits.
 LEAST_GAUSSIAN_PIVOT = 1e-2
-# One GPU kernel for more terms would have too many arguments, and take long to compile.
-MOST_FUSED_TERMS = 6
 
 
 def moment_matrices(regression: WeightedLeastSquares, *, slopes: bool) -> tuple[Array, Array]:
@@ -46,17 +44,13 @@ def solve_moments(geometry: Geometry, gram: Array, right: Array, at_target: Arra
     # A window that robust weights have emptied must be fitted without them.
     never_empty = method.adaptive or (method.kernel.compact and method.iterations > 0)
     fixed = (terms, outputs, never_empty, method.kernel.compact, geometry.damped is not None)
-    if terms <= MOST_FUSED_TERMS:
-        *fits, doubtful = elementwise(_solve, gram, *fixed)(*arrays)
-    else:
-        *fits, doubtful = _solve(xp, *fixed, *arrays)
+    *fits, doubtful = _solve(*fixed, *arrays)
     slopes = xp.stack(fits[1:]) if outputs > 1 else None
     return Fit(fits[0][None, ...], slopes, doubtful=None if doubtful is None else xp.any(doubtful, axis=0))
 
 
-def _solve(
-    xp: Namespace, terms: int, outputs: int, never_empty: bool, compact: bool, damped: bool, *arrays: Any
-) -> Any:
+@elementwise
+def _solve(terms: int, outputs: int, never_empty: bool, compact: bool, damped: bool, *arrays: Any) -> Any:
     """The outputs, then where they are doubtful, or None if nowhere. All is elementwise, for fusion."""
     entries = len(lower_triangle(terms))
     systems = LDL(arrays[:entries], terms)
@@ -72,7 +66,7 @@ def _solve(
     for_value = arrays[entries + terms : entries + 2 * terms - 1]
     if is_host(arrays[0]):
         # No Gram entry exceeds 1, so large pivots settle it for the whole block.
-        lowest = min(xp.min(pivot) for pivot in systems.pivots)
+        lowest = min(namespace(pivot).min(pivot) for pivot in systems.pivots)
         if lowest > max(least, least_pivot(1.0, 1.0)) and not damped:
             return (*fits, None)
     doubtful = ~systems.sound(least)

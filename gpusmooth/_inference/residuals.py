@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, clipped, gather, is_host, namespace, positions
+from .._backend.fusion import elementwise
 from .._local.geometry import Fit, Geometry
 from .._local.kernels import KERNELS
 from .._local.robust import CUTOFF_MEDIANS, mean_over_rows, median_over_rows
@@ -74,10 +75,14 @@ def squared_residuals(smoother: Smoother, block: Block, *, leverage: bool = Fals
     if robust is not None:
         y = _pseudo_values(smoother.geometry, block, fit.values, robust)
         fit = smoother.at_rows.fit(y)._replace(doubtful=either(doubtful, fit.doubtful))
-    squares = fit.values
-    squares -= y
-    squares *= squares
-    return squares, fit
+    return _squared_in_place(fit.values, y), fit
+
+
+@elementwise
+def _squared_in_place(fit: Array, y: Array) -> Array:
+    fit -= y
+    fit *= fit
+    return fit
 
 
 def at_unit_weight(geometry: Geometry, residuals: Array) -> Array:

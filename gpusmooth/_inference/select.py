@@ -8,12 +8,13 @@ import math
 import sys
 from functools import partial
 from types import SimpleNamespace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from .._backend.arrays import Array, HostArray, namespace, to_device_of
 from .._backend.context import Context
+from .._backend.fusion import elementwise
 from .._data.table import Table
 from .._engines.protocol import Workload
 from .._execute.run import summaries
@@ -109,7 +110,8 @@ def _scorer(
         return _count_scorer(widths, least, geometry, matrix_of)
     pilot = None if method.linear else Smoother(pilot_geometry(geometry), matrix_of)
     plain = geometry.at_rows()._replace(method=method._replace(iterations=0))
-    candidates = [_Candidate(plain, matrix_of, width, least, criterion) for width in widths.tolist()]
+    candidates = [_Candidate(plain, matrix_of, width, criterion) for width in widths.tolist()]
+    ruled_out = _ruled_out(geometry, widths, least)
     rows = row_count(geometry)[:, None, None]
     serial_noise = _serial_noise(plain, matrix_of)
 
@@ -129,7 +131,10 @@ def _scorer(
         if geometry.weight_unit is not None:
             log_units = log_units + xp.log(geometry.weight_unit)[..., None]
         serial = serial_noise(standard.y) if serial_noise else None
-        scores = xp.concat([each.score(standard, rows, floor, serial) for each in candidates], axis=1)
+        fits = _Fits(
+            *(xp.concat(each, axis=1) for each in zip(*(c.fit(standard) for c in candidates), strict=True))
+        )
+        scores = _log_scores(criterion, fits, rows, floor, serial) + ruled_out
         return SimpleNamespace(
             scores=scores + log_units, rows=xp.broadcast_to(rows, unit.shape), doubtful=doubtful
         )
@@ -143,11 +148,12 @@ def _serial_noise(geometry: Geometry, matrix_of: MatrixOf) -> PilotCorrelation |
     return PilotCorrelation(geometry, matrix_of) if may_be_serial else None
 
 
-def _ruled_out(geometry: Geometry, width: float, least: int) -> Array:
-    """(g, 1, 1): inf where a span below 1 gives fewer than `least` neighbours, and else 0."""
-    method, widths = geometry.method, np.full(len(geometry.counts), width)
-    narrow = (method.adaptive and width < 1) & (method.wanted_neighbors(geometry.counts, widths) < least)
-    return to_device_of(np.where(narrow, math.inf, 0.0)[:, None, None], geometry.x[0])
+def _ruled_out(geometry: Geometry, widths: HostArray, least: int) -> Array:
+    """(g, candidates, 1): inf where a span below 1 gives fewer than `least` neighbours, and else 0."""
+    method, counts = geometry.method, geometry.counts
+    wanted = np.stack([method.wanted_neighbors(counts, np.full(len(counts), width)) for width in widths], 1)
+    narrow = method.adaptive & (widths < 1) & (wanted < least)
+    return to_device_of(np.where(narrow, math.inf, 0.0)[..., None], geometry.x[0])
 
 
 def _count_scorer(widths: HostArray, least: int, geometry: Geometry, matrix_of: MatrixOf) -> Worker:
@@ -160,7 +166,7 @@ def _count_scorer(widths: HostArray, least: int, geometry: Geometry, matrix_of: 
         return RowFits(prepared(windows)[0], matrix_of)
 
     candidates = [row_fits(geometry.with_widths(np.full(len(geometry.counts), width))) for width in widths]
-    ruled_out = [_ruled_out(geometry, width, least) for width in widths.tolist()]
+    ruled_out = _ruled_out(geometry, widths, least)
     pilot = None
     if geometry.method.noise == "auto":
         pilot = row_fits(pilot_geometry(geometry, COUNTS_PILOT_NARROWING))
@@ -169,52 +175,68 @@ def _count_scorer(widths: HostArray, least: int, geometry: Geometry, matrix_of: 
         # One for all candidates, since a narrow one would take its own large counts for signal.
         dispersion = 1.0 if pilot is None else xp.maximum(pilot.dispersion(pilot(block.y)), 1.0)
         serial = serial_noise(standardised(block)[0].y) if serial_noise else None
-        scores = []
-        for candidate, penalty in zip(candidates, ruled_out, strict=True):
-            trace = xp.sum(candidate.absorption.leverage, axis=1, keepdims=True)
-            spare = rows - trace - 1.0
-            cost = xp.where(spare > 1 - ALONE, 2.0 * trace / spare, xp.inf)
-            if serial is not None:
-                cost = cost + SERIAL_PENALTY * trace / rows * (
-                    variance_inflation(serial.correlation, rows / trace) - 1.0
-                )
-            scores.append(
-                candidate.deviance(block.y, candidate(block.y)) / (rows * dispersion) + cost + penalty
-            )
-        return SimpleNamespace(scores=xp.concat(scores, axis=1), rows=xp.broadcast_to(rows, scores[0].shape))
+        deviance = xp.concat([each.deviance(block.y, each(block.y)) for each in candidates], axis=1)
+        trace = xp.stack([xp.sum(each.absorption.leverage, axis=1) for each in candidates], axis=1)
+        spare = rows - trace - 1.0
+        cost = xp.where(spare > 1 - ALONE, 2.0 * trace / spare, xp.inf)
+        if serial is not None:
+            cost = cost + _serial_cost(serial.correlation, trace / rows)
+        scores = deviance / (rows * dispersion) + cost + ruled_out
+        return SimpleNamespace(scores=scores, rows=xp.broadcast_to(rows, scores[:, :1, :].shape))
 
     return work
 
 
+class _Fits(NamedTuple):
+    """Of some candidates, to a `standardised` block."""
+
+    squares: Array  # (g, candidates, k): summed residuals, or for "loo" those of the rows left out
+    trace: Array  # (g, candidates, 1): of L; for "loo", inf if a row has no neighbours to predict it
+
+
 class _Candidate:
-    def __init__(
-        self, geometry: Geometry, matrix_of: MatrixOf, width: float, least: int, criterion: Criterion
-    ) -> None:
+    def __init__(self, geometry: Geometry, matrix_of: MatrixOf, width: float, criterion: Criterion) -> None:
         self._smoother = Smoother(geometry.with_widths(np.full(len(geometry.counts), width)), matrix_of)
         self._leverage = RowLeverage(self._smoother.geometry, matrix_of)
         self._criterion = criterion
-        self._penalty = _ruled_out(geometry, width, least)
 
-    def score(self, block: Block, rows: Array, floor: Array, serial: SerialNoise | None) -> Array:
-        """The (g, 1, k) log scores of a `standardised` block. A mean square up to `floor` is an exact fit."""
-        geometry = self._smoother.geometry
-        xp, weights = namespace(block.y), geometry.weights
+    def fit(self, block: Block) -> _Fits:
+        xp, weights = namespace(block.y), self._smoother.geometry.weights
         squares, fit = squared_residuals(self._smoother, block, leverage=True)
         leverage = self._leverage(fit)
-        trace = xp.sum(leverage, axis=1)[:, None, None]
         if self._criterion == "loo":
-            left_out = xp.where(leverage < ALONE, 1.0 / (1.0 - leverage) ** 2, 0.0)
+            leverage, left_out = _leaving_out(leverage)
             weights = left_out if weights is None else left_out * weights
-            penalty = xp.where(xp.any(leverage >= ALONE, axis=1)[:, None, None], xp.inf, self._penalty)
-        elif self._criterion == "gcv":
-            penalty = xp.where(trace < ALONE * rows, -2.0 * xp.log1p(-trace / rows), xp.inf) + self._penalty
-        else:
-            spare = rows - trace - 2.0
-            penalty = xp.where(spare > 1 - ALONE, 1.0 + 2.0 * (trace + 1.0) / spare, xp.inf) + self._penalty
-        error = mean_square = weighted_sum(squares, weights) / rows
-        if serial is not None:
-            # Mallows' Cp has tr(L·C) for tr L, where C is the noise's correlation (Altman 1990, JASA 85:749).
-            share = trace / rows
-            excess = share * (variance_inflation(serial.correlation, 1.0 / share) - 1.0)
-            error = error + SERIAL_PENALTY * xp.where(serial.correlation > 0, serial.variance * excess, 0.0)
-        return xp.where(mean_square <= floor, -xp.inf, xp.log(error)) + penalty
+        return _Fits(weighted_sum(squares, weights), xp.sum(leverage, axis=1)[:, None, None])
+
+
+@elementwise
+def _leaving_out(leverage: Array) -> tuple[Array, Array]:
+    """The leverage, or inf for a row that is alone; and the factor on its squared residual."""
+    xp, alone = namespace(leverage), leverage >= ALONE
+    return xp.where(alone, xp.inf, leverage), xp.where(leverage < ALONE, 1.0 / (1.0 - leverage) ** 2, 0.0)
+
+
+@elementwise
+def _log_scores(
+    criterion: Criterion, fits: _Fits, rows: Array, floor: Array, serial: SerialNoise | None
+) -> Array:
+    """(g, candidates, k). A mean square up to `floor` is an exact fit."""
+    xp, trace = namespace(rows), fits.trace
+    if criterion == "loo":
+        penalty = xp.where(trace < xp.inf, 0.0, trace)
+    elif criterion == "gcv":
+        penalty = xp.where(trace < ALONE * rows, -2.0 * xp.log1p(-trace / rows), xp.inf)
+    else:
+        spare = rows - trace - 2.0
+        penalty = xp.where(spare > 1 - ALONE, 1.0 + 2.0 * (trace + 1.0) / spare, xp.inf)
+    error = mean_square = fits.squares / rows
+    if serial is not None:
+        excess = _serial_cost(serial.correlation, trace / rows)
+        error = error + xp.where(serial.correlation > 0, serial.variance * excess, 0.0)
+    return xp.where(mean_square <= floor, -xp.inf, xp.log(error)) + penalty
+
+
+def _serial_cost(correlation: Array, trace_share: Array) -> Array:
+    """Mallows' Cp has tr(L·C) for tr L, where C is the noise's correlation (Altman 1990, JASA 85:749)."""
+    return SERIAL_PENALTY * trace_share * (variance_inflation(correlation, 1.0 / trace_share) - 1.0)

@@ -15,20 +15,23 @@ from .._backend.arrays import (
     searchsorted,
     to_host,
 )
+from .._backend.fusion import elementwise
 from .._local.geometry import Geometry
 
 MOST_CORRELATION = 0.95
 # A fit is not taken to have absorbed more than this share of the noise's variance.
 MOST_ABSORBED = 0.8
 # The correlation and the absorbed share depend on each other, and are found by this many alternations.
-FIXED_POINT_STEPS = 4
+FIXED_POINT_STEPS = 3
 
 
+@elementwise
 def chance_correlation(rows: Array) -> Array:
     """Two standard errors of the estimate. Up to this, residuals do not show a correlation."""
     return 2.0 / namespace(rows).sqrt(rows)
 
 
+@elementwise
 def variance_inflation(correlation: Array, window: Array) -> Array:
     """The sum of a row's correlations with the `window` rows around it, itself included.
 
@@ -38,20 +41,24 @@ def variance_inflation(correlation: Array, window: Array) -> Array:
     return 1.0 + 2.0 * correlation * (1.0 - correlation**side) / (1.0 - correlation)
 
 
+@elementwise
 def absorbed_share(correlation: Array, if_independent: Array) -> Array:
     """How much of the noise's variance goes into a fit, and so is missing from its residuals."""
     share = if_independent * variance_inflation(correlation, 1.0 / if_independent)
     return namespace(share).minimum(share, namespace(share).maximum(if_independent, MOST_ABSORBED))
 
 
+@elementwise
 def noise_correlation(of_residuals: Array, if_independent: Array) -> Array:
     """At least 0, from the residuals of a fit that would absorb that share of independent noise."""
-    xp = namespace(of_residuals)
-    correlation = xp.zeros_like(of_residuals)
-    # What the fit absorbs is missing from the products as from the squares, and depends on the answer.
+
+    def with_absorbed(share: Array) -> Array:
+        """What the fit absorbs is missing from the products as from the squares."""
+        return clipped(share + (1.0 - share) * of_residuals, 0.0, MOST_CORRELATION)
+
+    correlation = with_absorbed(if_independent)
     for _ in range(FIXED_POINT_STEPS):
-        share = absorbed_share(correlation, if_independent)
-        correlation = clipped(share + (1.0 - share) * of_residuals, 0.0, MOST_CORRELATION)
+        correlation = with_absorbed(absorbed_share(correlation, if_independent))
     return correlation
 
 
@@ -62,6 +69,7 @@ def sum_of_products(left: Array, right: Array) -> Array:
     return column_dots(left, right)[:, None, :]
 
 
+@elementwise
 def replicated(first: Array, further: Array) -> Array:
     """The correlation at lag 1, or higher if AR(1) would understate the `further` ones among replicates."""
     xp, total = namespace(first), first + further
@@ -69,10 +77,16 @@ def replicated(first: Array, further: Array) -> Array:
     return xp.where(total > 0, xp.maximum(first, total / (1.0 + total)), first)
 
 
+@elementwise
 def shown_correlation(of_residuals: Array, absorbed: Array, rows: Array) -> Array:
     """The noise's, from that of a fit's residuals; 0 if chance would explain it."""
     correlation = noise_correlation(of_residuals, absorbed)
     return namespace(correlation).where(correlation > chance_correlation(rows), correlation, 0.0)
+
+
+@elementwise
+def _correlation(products: Array, squares: Array) -> Array:
+    return namespace(products).where(squares > 0, products / squares, -1.0)
 
 
 def in_serial_order(geometry: Geometry) -> tuple[Geometry, Index]:
@@ -116,7 +130,7 @@ class Autocorrelation:
         xp = namespace(residuals)
         if len(self._geometry.x) > 1:
             return -xp.ones_like(squares)
-        return xp.where(squares > 0, self._products(gather(residuals, self._order), lag) / squares, -1.0)
+        return _correlation(self._products(gather(residuals, self._order), lag), squares)
 
     def with_replicates(self, residuals: Array, squares: Array) -> Array:
         """At lag 1, or higher if AR(1) would understate an error that all rows of one x share."""

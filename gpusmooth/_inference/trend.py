@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend.arrays import Array, HostArray, clipped, namespace
+from .._backend.fusion import elementwise
 from .._execute.task import Length, MatrixOf, Task, Worker
 from .._local.families import FAMILIES
 from .._local.geometry import Fit, Geometry
@@ -20,7 +21,7 @@ from .._local.robust import median_over_rows
 from .._local.smoother import Block, prepared
 from .bands import FLAT_WINDOW, variance_and_freedom
 from .counts import least_squares
-from .pilot_correlation import DifferenceBound
+from .differences import DifferenceBound
 from .residuals import CLIPPED_MEDIANS, Absorption, at_unit_weight, standardised, weighted_sum
 from .serial import (
     MOST_CORRELATION,
@@ -216,17 +217,25 @@ class _TestAtWidth:
         self, deviations: Array, fit: Fit, absorbed: Array, most_correlation: Array | float
     ) -> tuple[Array, Array]:
         """The residual variance as a window's mean feels it, correlation included; and 1 / its freedom."""
-        xp, rows = namespace(deviations), self._rows
         residuals = at_unit_weight(self._geometry, deviations - fit.values)
         squares = sum_of_products(residuals, residuals)
-        correlation = noise_correlation(self._autocorrelation.with_replicates(residuals, squares), absorbed)
-        # Signal that the curve cannot follow looks like correlation too, but not in the finest differences.
-        correlation = xp.minimum(correlation, most_correlation)
-        # It counts in the measure that it stands out from its standard error.
-        z_squared = xp.where(rows >= LEAST_SERIAL_ROWS, correlation * correlation * rows, 0.0)
-        credit = z_squared / (z_squared + 1.0)
-        correlation = xp.minimum(correlation * credit * (1.0 + CORRELATION_BIAS / rows), MOST_CORRELATION)
-        variance = squares / rows / (1.0 - absorbed_share(correlation, absorbed))
-        # The second part is for the error of that correlation.
-        inverse_freedom = (1.0 / (1.0 - absorbed) + 2.0 * credit / (1.0 - correlation * correlation)) / rows
-        return variance * variance_inflation(correlation, FLAT_WINDOW / absorbed), inverse_freedom
+        of_residuals = self._autocorrelation.with_replicates(residuals, squares)
+        return _felt_noise(squares, of_residuals, most_correlation, absorbed, self._rows)
+
+
+@elementwise
+def _felt_noise(
+    squares: Array, of_residuals: Array, most_correlation: Array | float, absorbed: Array, rows: Array
+) -> tuple[Array, Array]:
+    """As `_TestAtWidth._noise`, from the residuals' sum of squares and correlation."""
+    xp = namespace(squares)
+    # Signal that the curve cannot follow looks like correlation too, but not in the finest differences.
+    correlation = xp.minimum(noise_correlation(of_residuals, absorbed), most_correlation)
+    # It counts in the measure that it stands out from its standard error.
+    z_squared = xp.where(rows >= LEAST_SERIAL_ROWS, correlation * correlation * rows, 0.0)
+    credit = z_squared / (z_squared + 1.0)
+    correlation = xp.minimum(correlation * credit * (1.0 + CORRELATION_BIAS / rows), MOST_CORRELATION)
+    variance = squares / rows / (1.0 - absorbed_share(correlation, absorbed))
+    # The second part is for the error of that correlation.
+    inverse_freedom = (1.0 / (1.0 - absorbed) + 2.0 * credit / (1.0 - correlation * correlation)) / rows
+    return variance * variance_inflation(correlation, FLAT_WINDOW / absorbed), inverse_freedom

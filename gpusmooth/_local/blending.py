@@ -8,7 +8,6 @@ from .. import _tuning as tuning
 from .._backend.arrays import (
     Array,
     HostArray,
-    Namespace,
     empty,
     gather,
     is_host,
@@ -17,7 +16,7 @@ from .._backend.arrays import (
     to_device_of,
     to_host,
 )
-from .._backend.cuda import elementwise
+from .._backend.fusion import elementwise
 from .geometry import Fit, Geometry, Prepare
 from .kd_tree import KDTree, Patch, Point, rows_in_a_cell
 
@@ -115,12 +114,11 @@ class BlendedSurface:
             corners = gather(xp.reshape(vertices, (1, -1)), self._corners[part, :])
             offsets.append(targets[:, None, :] - corners[..., None])
             scales.append(self._scales[i, part, :, None])
-        return xp.concat(
-            elementwise(_hermite, offsets[0])(self._signs[part, :, None], *offsets, *scales), axis=1
-        )
+        return xp.concat(_hermite(self._signs[part, :, None], *offsets, *scales), axis=1)
 
 
-def _hermite(xp: Namespace, sign: Array, *offsets_and_scales: Array) -> tuple[Array, ...]:
+@elementwise
+def _hermite(sign: Array, *offsets_and_scales: Array) -> tuple[Array, ...]:
     """At u from 0 to 1 across a cell, a value counts (1 − u)²·(1 + 2u), and a slope (1 − u)²·offset."""
     predictors = len(offsets_and_scales) // 2
     for_value = sign

@@ -8,6 +8,7 @@ term's share of the fit falls as limit / z², so that the fit tends to the windo
 from typing import Any
 
 from .._backend.arrays import Array, dot, namespace
+from .._backend.fusion import elementwise, stack
 
 # No target within this z² is damped. The end of an even, flat window has 3, and 8 at degree 2.
 UNDAMPED_Z_SQUARED = 49.0
@@ -27,11 +28,25 @@ def term_shares(kernel: Array, weights: Array, at_rows: Array, at_target: Array,
     target, so a fit there is never damped.
     """
     xp = namespace(weights)
-    nearness = kernel / xp.max(kernel, axis=-1, keepdims=True)
-    of_rows = xp.where(nearness > 0, nearness * xp.sum(at_rows[1:, ...] ** 2, axis=0), 0.0)
-    limit = xp.maximum(xp.maximum(xp.max(of_rows, axis=-1), 1.0 / dot(weights, weights)), UNDAMPED_Z_SQUARED)
-    shares = [xp.ones_like(limit)]
+    of_rows = _by_nearness(
+        xp.sum(at_rows[1:, ...] ** 2, axis=0), kernel, xp.max(kernel, axis=-1, keepdims=True)
+    )
+    sizes = xp.max(of_rows, axis=-1), dot(weights, weights)
+    shares = [xp.ones_like(sizes[0])]
     for end in (1 + predictors, at_target.shape[-1]):
-        distance = xp.sum(at_target[..., 1:end] ** 2, axis=-1)
-        shares += [limit / xp.maximum(distance, limit)] * (end - len(shares))
-    return xp.stack(shares, axis=-1)
+        terms = at_target[..., 1:end]
+        shares += [_share(dot(terms, terms), *sizes)] * (end - len(shares))
+    return stack(shares, axis=-1)
+
+
+@elementwise
+def _by_nearness(z_squared: Array, kernel: Array, highest: Array) -> Array:
+    nearness = kernel / highest
+    return namespace(kernel).where(nearness > 0, nearness * z_squared, 0.0)
+
+
+@elementwise
+def _share(z_squared: Array, most_of_rows: Array, squared_weights: Array) -> Array:
+    xp = namespace(z_squared)
+    limit = xp.maximum(xp.maximum(most_of_rows, 1.0 / squared_weights), UNDAMPED_Z_SQUARED)
+    return limit / xp.maximum(z_squared, limit)

@@ -7,6 +7,7 @@ import math
 from typing import ClassVar
 
 from .._backend.arrays import Array, namespace
+from .._backend.fusion import elementwise
 
 
 class Family:
@@ -51,6 +52,7 @@ class Poisson(Family):
     def variance(self, mean: Array) -> Array:
         return mean
 
+    @elementwise
     def deviance(self, rates: Array, means: Array) -> Array:
         return 2.0 * (_log_ratio(rates, means) - (rates - means))
 
@@ -58,19 +60,24 @@ class Poisson(Family):
 class Binomial(Family):
     highest = 1.0
 
+    @elementwise
     def link(self, mean: Array) -> Array:
         return namespace(mean).log(mean / (1.0 - mean))
 
+    @elementwise
     def mean(self, link: Array) -> Array:
         return 1.0 / (1.0 + namespace(link).exp(-link))
 
+    @elementwise
     def cumulant(self, link: Array, mean: Array) -> Array:
         xp = namespace(link)
         return xp.maximum(link, 0.0) + xp.log1p(xp.exp(-xp.abs(link)))
 
+    @elementwise
     def variance(self, mean: Array) -> Array:
         return (1.0 - mean) * mean
 
+    @elementwise
     def deviance(self, rates: Array, means: Array) -> Array:
         return 2.0 * (_log_ratio(rates, means) + _log_ratio(1.0 - rates, 1.0 - means))
 

@@ -5,7 +5,6 @@ From Cleveland and Grosse 1991, Stat Comput 1:47. One predictor is here, and sev
 
 from .._backend.arrays import (
     Array,
-    Namespace,
     contiguous,
     gather,
     namespace,
@@ -14,7 +13,7 @@ from .._backend.arrays import (
     to_device_of,
     to_host,
 )
-from .._backend.cuda import elementwise
+from .._backend.fusion import elementwise
 from .blending import BlendedSurface
 from .geometry import Fit, Fitter, Geometry, Prepare, bounding_box
 from .kd_tree import MARGIN, rows_in_a_cell
@@ -59,10 +58,10 @@ class PiecewiseCubic:
         width = xp.astype(self._width, values.dtype, copy=False)
         u = xp.astype(self._u, values.dtype, copy=False)
         ends = (array[:, part, :] for array in (values, exact.slopes) for part in (slice(-1), slice(1, None)))
-        cubic, square, linear = elementwise(_hermite, values)(width, *ends)
+        cubic, square, linear = _hermite(width, *ends)
         blend = gather(cubic, self._cell)
         for coefficient in (square, linear, values[:, :-1, :]):
-            blend = elementwise(_horner_step, blend)(blend, u, gather(coefficient, self._cell))
+            blend = _horner_step(blend, u, gather(coefficient, self._cell))
         return Fit(blend, doubtful=exact.doubtful)
 
     def rmatmul(self, values: Array, slopes: Array | None = None) -> Array:
@@ -86,15 +85,15 @@ class PiecewiseCubic:
         )
 
 
-def _hermite(
-    xp: Namespace, width: Array, start: Array, end: Array, left: Array, right: Array
-) -> tuple[Array, Array, Array]:
+@elementwise
+def _hermite(width: Array, start: Array, end: Array, left: Array, right: Array) -> tuple[Array, Array, Array]:
     """The coefficients of u³, u² and u, from a cell's values and slopes at its ends."""
     rise, left, right = end - start, left * width, right * width
     return left + right - 2.0 * rise, 3.0 * rise - 2.0 * left - right, left
 
 
-def _horner_step(xp: Namespace, total: Array, u: Array, coefficient: Array) -> Array:
+@elementwise
+def _horner_step(total: Array, u: Array, coefficient: Array) -> Array:
     total *= u
     total += coefficient
     return total
@@ -115,7 +114,7 @@ def _tree_vertices(geometry: Geometry) -> Array:
     while True:
         cut = _cut(x, first, last)
         vertex = gather(x, cut)
-        splits = elementwise(_splits, x)(last - first >= crowded, floor, vertex, ceiling)
+        splits = _splits(last - first >= crowded, floor, vertex, ceiling)
         most_splits = int(to_host(xp.max(xp.count_nonzero(splits, axis=1))))
         if most_splits == 0:
             return xp.sort(xp.concat(vertices, axis=1), axis=1)
@@ -131,7 +130,8 @@ def _tree_vertices(geometry: Geometry) -> Array:
         floor, ceiling = xp.concat([floor, vertex], axis=1), xp.concat([vertex, ceiling], axis=1)
 
 
-def _splits(xp: Namespace, crowded: Array, floor: Array, vertex: Array, ceiling: Array) -> Array:
+@elementwise
+def _splits(crowded: Array, floor: Array, vertex: Array, ceiling: Array) -> Array:
     splits: Array = crowded & (floor < vertex) & (vertex < ceiling)
     return splits
 
@@ -141,10 +141,12 @@ def _cut(x: Array, first: Array, last: Array) -> Array:
     middle = (first + last) // 2
     tied = gather(x, middle)
     ties = searchsorted(x, tied), searchsorted(x, tied, "right")
-    return elementwise(_nearer_end, x)(first, middle, last, *ties)
+    return _nearer_end(first, middle, last, *ties)
 
 
-def _nearer_end(xp: Namespace, first: Array, middle: Array, last: Array, start: Array, stop: Array) -> Array:
+@elementwise
+def _nearer_end(first: Array, middle: Array, last: Array, start: Array, stop: Array) -> Array:
+    xp = namespace(first)
     below = xp.maximum(start, first) - 1
     above = xp.minimum(stop - 1, last)
     nearer = xp.where(above - middle <= middle - below, above, below)

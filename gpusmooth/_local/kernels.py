@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import NUMPY, Array, Namespace, norm, zero_unless
-from .._backend.cuda import elementwise
+from .._backend.arrays import NUMPY, Array, Namespace, namespace, norm, zero_unless
+from .._backend.fusion import elementwise
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 # exp(-u²/2) is below float64's precision from this u² on.
@@ -158,25 +158,23 @@ def window_rule(kernel: Kernel, adaptive: bool, where: Any, hypot: Any) -> Calla
 
 def windows_of(kernel: Kernel, adaptive: bool, h: Array, nearest: Array, at: Sequence[Array]) -> Windows:
     """The window rule for the (g, t) bandwidths `h` of the targets `at`."""
-    return Windows(nearest, *elementwise(_windows, h, kernel, adaptive)(h, nearest, norm(at)))
+    return Windows(nearest, *_windows(kernel, adaptive, h, nearest, at))
 
 
-def _windows(xp: Namespace, kernel: Kernel, adaptive: bool, h: Array, nearest: Array, size: Array) -> Any:
+@elementwise
+def _windows(kernel: Kernel, adaptive: bool, h: Array, nearest: Array, at: Sequence[Array]) -> Any:
+    xp = namespace(h)
+    size = norm(at)
     return window_rule(kernel, adaptive, xp.where, xp.hypot)(h, nearest, size)
 
 
+@elementwise
 def kernel_weights(kernel: Kernel, distances: Array, windows: Windows) -> Array:
     """The weight at each distance, against which `windows` broadcast."""
-    weigh = elementwise(_weights, distances, kernel)
-    return weigh(distances, windows.nearest, windows.scale, windows.reach)
-
-
-def _weights(
-    xp: Namespace, kernel: Kernel, distance: Array, nearest: Array, scale: Array, reach: Array
-) -> Array:
+    xp = namespace(distances)
     weights: Array
     if kernel.compact:
-        weights = kernel.profile(xp)(distance * scale)
+        weights = kernel.profile(xp)(distances * windows.scale)
     else:
-        weights = xp.exp(gaussian_exponent(distance, nearest, scale))
-    return zero_unless(xp, distance <= reach, weights)
+        weights = xp.exp(gaussian_exponent(distances, windows.nearest, windows.scale))
+    return zero_unless(distances <= windows.reach, weights)

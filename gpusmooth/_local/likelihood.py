@@ -5,9 +5,11 @@ method solves w windows for k columns at once. Each step is a weighted least squ
 orthonormal terms. The counts enter only through their sums with those terms.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._backend.arrays import Array, column_dots, namespace, to_host
+from .._backend.fusion import elementwise, stack
 from .families import Family
 from .ldl import LDL, lower_triangle
 
@@ -42,12 +44,12 @@ class Newton:
         self._family = family
         self._support = support
         self._sums = sums
-        self._xp = xp = namespace(sums)
+        self._xp = namespace(sums)
         # Masses that all columns share are multiplied in once, instead of at every step.
         self._own_masses = support.masses.shape[2] > 1
         weighted = support.terms if self._own_masses else support.terms * support.masses.mT
         entries = lower_triangle(sums.shape[1])
-        self._products = xp.stack([weighted[:, i, :] * support.terms[:, j, :] for i, j in entries], axis=1)
+        self._products = stack([weighted[:, i, :] * support.terms[:, j, :] for i, j in entries], axis=1)
 
     def plain(self, start: Array, steps: int) -> Maximum:
         """Full steps, which converge quickly or not at all."""
@@ -90,26 +92,19 @@ class Newton:
 
     def information(self, means: Array) -> LDL:
         """The negative Hessian."""
-        return self._factorised(self._moments(self._family.variance(means)))
+        moments = self._moments(self._family.variance(means))
+        return _factorised(self._xp.unstack(moments, axis=1), self._sums.shape[1])
 
     def _moments(self, values: Array, count: int | None = None) -> Array:
         """Sum (w, r, k) values times masses and two terms. Products with the constant come first."""
         return self._products[:, :count, :] @ (values * self._support.masses if self._own_masses else values)
-
-    def _factorised(self, moments: Array) -> LDL:
-        entries = list(self._xp.unstack(moments, axis=1))
-        ridge = RIDGE * entries[0]
-        for place, (i, j) in enumerate(lower_triangle(self._sums.shape[1])):
-            if i == j > 0:
-                entries[place] = entries[place] + ridge
-        return LDL(entries, self._sums.shape[1])
 
     def _step(self, means: Array) -> tuple[Array, Array]:
         """Newton's step from the coefficients that gave these means, and the score."""
         xp, terms, variances = self._xp, self._sums.shape[1], self._family.variance(means)
         moments = self._moments(variances)
         score = self._sums - (moments[:, :terms, :] if variances is means else self._moments(means, terms))
-        return xp.stack(self._factorised(moments).solve(xp.unstack(score, axis=1)), axis=1), score
+        return stack(_solved(xp.unstack(moments, axis=1), xp.unstack(score, axis=1)), axis=1), score
 
     def _log_likelihood(self, coefficients: Array) -> tuple[Array, Array]:
         """And the means."""
@@ -117,3 +112,14 @@ class Newton:
         means = self._family.mean(link)
         cumulants = self._moments(self._family.cumulant(link, means), 1)[:, 0, :]
         return column_dots(coefficients, self._sums) - cumulants, means
+
+
+def _factorised(moments: Sequence[Array], terms: int) -> LDL:
+    ridge = RIDGE * moments[0]
+    places = zip(moments, lower_triangle(terms), strict=True)
+    return LDL([entry + ridge if i == j > 0 else entry for entry, (i, j) in places], terms)
+
+
+@elementwise
+def _solved(moments: Sequence[Array], right: Sequence[Array]) -> tuple[Array, ...]:
+    return tuple(_factorised(moments, len(right)).solve(right))

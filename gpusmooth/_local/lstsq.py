@@ -15,6 +15,7 @@ import numpy as np
 
 from .. import _tuning as tuning
 from .._backend.arrays import Array, HostArray, dot, empty, is_host, namespace, slices
+from .._backend.fusion import elementwise, stack
 from .damping import may_need_damping, term_shares
 from .geometry import Box, Fit, Periods, Points, offsets_to_rows, part_of_box, wrapped
 from .kernels import Windows
@@ -122,10 +123,10 @@ class WeightedLeastSquares(NamedTuple):
         raw_terms = monomials(rows, self.degree)
         # Values at the target follow each term's rows through the same steps.
         outputs = terms_at(targets or units, self.degree, units if slopes else ())
-        at_target = xp.stack([xp.concat(output, axis=-1) for output in outputs], axis=-2)
+        at_target = stack([stack(output, axis=-1)[..., 0, :] for output in outputs], axis=-2)
         if offsets is not None:
             (further,) = terms_at([targets[0] + units[0] * offsets if targets else offsets], self.degree)
-            at_target = xp.concat([at_target, xp.stack(further, axis=-1)], axis=-2)
+            at_target = xp.concat([at_target, stack(further, axis=-1)], axis=-2)
         at_rows = empty((1 + len(raw_terms), *weights.shape), weights)
         weighted = empty(at_rows.shape, weights)
         at_rows[0, ...] = 1.0
@@ -139,10 +140,9 @@ class WeightedLeastSquares(NamedTuple):
                 term = term - (overlaps.mT @ _by_window(at_rows[:i, ...]))[..., 0, :]
                 target_term = target_term - at_target[..., :i] @ overlaps
             after = _mean(weights, term * term)
-            kept.append(after > IDENTIFIED_SHARE * before)
-            normalise = xp.where(kept[-1], 1.0 / xp.sqrt(after), 0.0)
-            at_rows[i, ...] = term * normalise
-            weighted[i, ...] = at_rows[i, ...] * weights
+            identified, normalise = _normalising(before, after)
+            kept.append(identified)
+            _store_term(at_rows[i, ...], weighted[i, ...], term, normalise, weights)
             at_target[..., i : i + 1] = target_term * normalise[..., None]
         return Basis(at_rows, weighted, at_target, kept)
 
@@ -153,17 +153,15 @@ class WeightedLeastSquares(NamedTuple):
         rows, targets, units = [], [], []
         for offset in offsets_to_rows(self.x, self.at, self.periods) if self.degree else ():
             # Damping looks at rejected rows too. The weights of proxy points may be negative.
-            offset = xp.where(xp.abs(self.kernel_weights if self.damped else weights) > 0, offset, 0.0)
-            extent = xp.max(xp.abs(offset), axis=-1, keepdims=True)
-            offset = offset / xp.where(extent > 0, extent, 1.0)
+            offset, size = _where_weighed(offset, self.kernel_weights if self.damped else weights)
+            extent = xp.max(size, axis=-1, keepdims=True)
+            offset = _as_share(offset, extent)
             centre = _mean(weights, offset)
             offset = offset - centre
-            spread = xp.sqrt(_mean(weights, offset * offset))
-            varies = spread > SPREAD_SHARE * xp.abs(centre) + rounding / extent
-            standardise = xp.where(varies, 1.0 / spread, 0.0)
-            rows.append(offset * standardise)
-            targets.append(-centre * standardise)
-            units.append(xp.where(varies, standardise / extent, 0.0))
+            factor, target, unit = _standardising(centre, _mean(weights, offset * offset), extent, rounding)
+            rows.append(offset * factor)
+            targets.append(target)
+            units.append(unit)
         return rows, targets, units or [xp.ones_like(rounding)] * len(self.x)
 
     def _by_gram_schmidt(self, y: Array | None, robust: Array | None, slopes: bool, leverage: bool) -> Fit:
@@ -295,3 +293,40 @@ def _mean(weights: Array, values: Array) -> Array:
 def _by_window(terms: Array) -> Array:
     """(terms, g, t, r) as (g, t, terms, r)."""
     return namespace(terms).permute_dims(terms, (1, 2, 0, 3))
+
+
+@elementwise
+def _where_weighed(offset: Array, weights: Array) -> tuple[Array, Array]:
+    """The offsets, with 0 for rows without weight; and their sizes."""
+    xp = namespace(offset)
+    offset = xp.where(xp.abs(weights) > 0, offset, 0.0)
+    return offset, xp.abs(offset)
+
+
+@elementwise
+def _as_share(offset: Array, extent: Array) -> Array:
+    return offset / namespace(extent).where(extent > 0, extent, 1.0)
+
+
+@elementwise
+def _standardising(centre: Array, variance: Array, extent: Array, rounding: Array) -> tuple[Array, ...]:
+    """The factor on a predictor's centred shares of its `extent`, the target's coordinate, and its unit."""
+    xp = namespace(centre)
+    spread = xp.sqrt(variance)
+    varies = spread > SPREAD_SHARE * xp.abs(centre) + rounding / extent
+    factor = xp.where(varies, 1.0 / spread, 0.0)
+    return factor, -centre * factor, xp.where(varies, factor / extent, 0.0)
+
+
+@elementwise
+def _normalising(before: Array, after: Array) -> tuple[Array, Array]:
+    """From a term's mean square before and after the lower ones were removed: if it stays, and its factor."""
+    xp, kept = namespace(after), after > IDENTIFIED_SHARE * before
+    return kept, xp.where(kept, 1.0 / xp.sqrt(after), 0.0)
+
+
+@elementwise
+def _store_term(at_rows: Array, weighted: Array, term: Array, factor: Array, weights: Array) -> None:
+    term = term * factor
+    at_rows[...] = term
+    weighted[...] = term * weights

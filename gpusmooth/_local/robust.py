@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._backend.arrays import Array, Namespace, dot, namespace
-from .._backend.cuda import elementwise
+from .._backend.arrays import Array, dot, namespace
+from .._backend.fusion import elementwise
 from .._backend.median import median
 from .geometry import Geometry
 
@@ -15,33 +15,23 @@ CUTOFF_MEAN_SHARE = 1e-7
 ARITHMETIC_SHARE = 1e-10
 
 
-def bisquare_weights(sizes: Array, median_size: Array, mean_size: Array, rounding: Array | float) -> Array:
-    """(1 − (size / cutoff)²)², overwriting the residual `sizes`. The cutoff is never below `rounding`."""
-    scale = elementwise(_inverse_cutoff, sizes)(median_size, mean_size, rounding)
-    return elementwise(_bisquare, sizes)(sizes, scale)
-
-
-def _inverse_cutoff(xp: Namespace, median_size: Array, mean_size: Array, rounding: Array | float) -> Array:
+@elementwise
+def bisquare_weights(size: Array, median_size: Array, mean_size: Array, rounding: Array | float) -> Array:
+    """(1 − (size / cutoff)²)², overwriting the residual `size`. The cutoff is never below `rounding`."""
+    xp = namespace(size)
     cutoff = xp.maximum(xp.maximum(CUTOFF_MEDIANS * median_size, CUTOFF_MEAN_SHARE * mean_size), rounding)
-    return xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
-
-
-def _bisquare(xp: Namespace, size: Array, scale: Array) -> Array:
-    size *= scale
+    size *= xp.where(cutoff > 0, 1.0 / cutoff, 0.0)
     size *= size
     weights = xp.maximum(1.0 - size, 0.0)
     weights *= weights
     return weights
 
 
+@elementwise
 def residual_size(fit: Array, y: Array) -> Array:
     """|y − fit|, overwriting the fit."""
-    return elementwise(_residual_size, fit)(fit, y)
-
-
-def _residual_size(xp: Namespace, fit: Array, y: Array) -> Array:
     fit -= y
-    return xp.abs(fit)
+    return namespace(fit).abs(fit)
 
 
 def mean_over_rows(geometry: Geometry, values: Array) -> Array:
@@ -63,13 +53,18 @@ def median_over_rows(geometry: Geometry, sizes: Array) -> Array:
     return xp.reshape(median(by_feature), (groups, 1, columns))
 
 
-def near_range(curve: Array, values: Array, counted: Array, axis: int) -> Array:
+def near_range(curve: Array, values: Array, counted: Array | None, axis: int) -> Array:
     """Keep a curve within half their range of the values that it was fitted to.
 
     A local line that is carried far from a few close rows can otherwise reach any height.
     """
     xp = namespace(curve)
-    low = xp.min(xp.where(counted, values, xp.inf), axis=axis, keepdims=True)
-    high = xp.max(xp.where(counted, values, -xp.inf), axis=axis, keepdims=True)
-    margin = 0.5 * (high - low)
+    low = xp.min(values if counted is None else xp.where(counted, values, xp.inf), axis=axis, keepdims=True)
+    high = xp.max(values if counted is None else xp.where(counted, values, -xp.inf), axis=axis, keepdims=True)
+    return _within_margin(curve, low, high)
+
+
+@elementwise
+def _within_margin(curve: Array, low: Array, high: Array) -> Array:
+    xp, margin = namespace(curve), 0.5 * (high - low)
     return xp.where(low <= high, xp.minimum(xp.maximum(curve, low - margin), high + margin), 0.0)

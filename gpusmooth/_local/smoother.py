@@ -1,20 +1,16 @@
 """A whole fit: what happens before the local regressions (scaling, extrapolation), and their passes."""
 
-import math
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-import numpy as np
-
-from .._backend.arrays import Array, HostArray, namespace, positions
+from .._backend.arrays import Array, namespace
 from .extrapolate import held_within, hide_outside, hold_columns
-from .geometry import Fit, Fitter, Geometry, Points, Prepare, fitted_box
+from .geometry import Fit, Fitter, Geometry, Prepare, fitted_box
 from .interpolate import interpolated_surface
 from .pipeline import robustness_weights
 from .robust import ARITHMETIC_SHARE, mean_over_rows, median_over_rows, residual_size
-
-TRIMMED_SHARE = 0.1
+from .scaling import on_one_scale
 
 
 class Block(NamedTuple):
@@ -119,70 +115,7 @@ def prepared(geometry: Geometry) -> tuple[Geometry, Array | None]:
         outside = either(*((moved != at)[..., None] for moved, at in zip(inside, geometry.at, strict=True)))
         geometry = geometry._replace(at=inside)
     if method.predictors > 1:
-        geometry = _on_one_scale(geometry)
+        geometry = on_one_scale(geometry)
     if apart and method.damps:
         geometry = geometry._replace(damped=fitted_box(geometry))
     return geometry, outside
-
-
-def _on_one_scale(geometry: Geometry) -> Geometry:
-    """Centre the predictors and divide them by their bandwidths or spreads, so that distances make sense."""
-    method, counts = geometry.method, geometry.counts
-    xp = namespace(geometry.x[0])
-    ordered = [
-        xp.sort(x if geometry.present is None else xp.where(geometry.present, x, xp.inf), axis=1)
-        for x in geometry.x
-    ]
-    medians = [geometry.row_at(x, counts // 2) for x in ordered]
-    ranges = [geometry.row_at(x, counts - 1) - x[:, :1] for x in ordered]
-    periods = geometry.periods() or [None] * len(ranges)
-    ranges = [extent if period is None else period for extent, period in zip(ranges, periods, strict=True)]
-    if method.relative:
-        units = ranges
-    elif method.bandwidth is not None:
-        units = [xp.full_like(ranges[0], bandwidth) for bandwidth in method.bandwidth]
-    elif method.normalize:
-        # Dividing by the range first keeps squares from overflowing, whatever the unit.
-        units = [
-            extent
-            * (_trimmed_deviation if period is None else _circular_deviation)(geometry, (x - middle) / extent)
-            for x, middle, extent, period in zip(ordered, medians, ranges, periods, strict=True)
-        ]
-    else:
-        units = [xp.max(xp.stack(ranges), axis=0)] * len(ranges)
-    if method.adaptive or method.relative:
-        # A constant predictor has no scale. It must not decide distances, so it is left out of them.
-        units = [xp.where(unit > 0, unit, xp.inf) for unit in units]
-
-    def scaled(points: Points) -> Points:
-        return tuple((x - middle) / unit for x, middle, unit in zip(points, medians, units, strict=True))
-
-    x = scaled(geometry.x)
-    at = x if geometry.at is geometry.x else scaled(geometry.at)
-    return geometry._replace(x=x, at=at, units=tuple(units))
-
-
-def _circular_deviation(geometry: Geometry, turns: Array) -> Array:
-    """The (g, 1) standard deviation of points on a circle of length 1, which has no origin."""
-    xp = namespace(turns)
-    variance: Array | float = 0.0
-    angles = 2 * math.pi * xp.where(xp.isfinite(turns), turns, 0.0)[..., None]
-    for coordinate in (xp.cos(angles), xp.sin(angles)):
-        variance += mean_over_rows(geometry, (coordinate - mean_over_rows(geometry, coordinate)) ** 2)
-    return xp.sqrt(variance)[..., 0] / (2 * math.pi)
-
-
-def _trimmed_deviation(geometry: Geometry, ordered: Array) -> Array:
-    """R's scale for a predictor: the (g, 1) 10% trimmed standard deviation, or if that is 0 the plain one."""
-    xp, counts = namespace(ordered), geometry.counts
-    rank = positions(ordered.shape[1], ordered)
-
-    def deviation(trim: HostArray) -> Array:
-        kept = (rank >= geometry.column(trim)) & (rank < geometry.column(counts - trim))
-        size = geometry.column((counts - 2 * trim).astype(np.float64))
-        mean = xp.sum(xp.where(kept, ordered, 0.0), axis=1, keepdims=True) / size
-        squares = xp.sum(xp.where(kept, (ordered - mean) ** 2, 0.0), axis=1, keepdims=True)
-        return xp.sqrt(squares / (size - 1.0))
-
-    trimmed = deviation(np.ceil(TRIMMED_SHARE * counts).astype(np.int64))
-    return xp.where(trimmed > 0, trimmed, deviation(np.zeros_like(counts)))

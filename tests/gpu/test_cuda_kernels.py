@@ -95,7 +95,7 @@ def test_long_series_are_compressed(cupy, on_imitation, options):
 def test_without_our_kernels(cupy, monkeypatch, name):
     monkeypatch.setattr(cuda, "launch", None)
     monkeypatch.setattr("gpusmooth._backend.cuda_median.launch", None)
-    monkeypatch.setattr("gpusmooth._backend.cuda.fused", None)
+    monkeypatch.setattr("gpusmooth._backend.fusion.fused", None)
     with gs.config(compiled=False):
         result = CALLS[name](cupy.asarray).get()
     assert_as_on_the_cpu(name, result)

@@ -185,6 +185,8 @@ def replace_cupy_functions():
     cupy.cuda.thrust.argsort = _argsort
     cupy.cuda.thrust.lexsort = _lexsort
     cupy.partition = _partition
+    # CuPy falls back on this for a formula that it cannot trace. Our formulas must not need it.
+    cupy._core.new_fusion.Fusion = None
 
     # The conversions between formats. Slicing is done by CuPy's own kernels.
     cusparse.check_availability = lambda name: name in SPARSE_CONVERSIONS

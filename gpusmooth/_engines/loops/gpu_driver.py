@@ -78,7 +78,7 @@ def fit_targets(
 
 def write_entries(
     x: Floats, w: Floats, q: Integers, factor: Floats, at: Floats, targets: Integers, starts: Integers,
-    entries: Output,
+    entries: Output, leverages: Output,
 ) -> None:  # fmt: skip
     """One thread for each target of a stack. It fills a column of the (tiles, rows, targets) `entries`."""
     thread = np.int64(JIT.blockIdx.x) * JIT.blockDim.x + JIT.threadIdx.x
@@ -89,6 +89,10 @@ def write_entries(
     target = at[targets[tile][i]]
     low, high, nearest, scale, reach, rounding = find_window(x, len(x), q[0], factor[0], target)
     fit = stable_fit(x, x, w, low, high, target, nearest, scale, reach, rounding)
+    if leverages.size:
+        leverages[targets[tile][i]] = influence(
+            target, fit[2], fit[3], fit[4], fit[5], fit[6], fit[7], fit[8], fit[9], fit[10]
+        )
     matrix = entries[tile]
     for j in range(len(matrix)):
         row = starts[tile] + j
