@@ -1,7 +1,9 @@
 """The jobs that gpu.py times, each beside the plain CuPy that a user would write instead."""
 
 import os
+from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import cupy as cp
 import cupyx
@@ -82,10 +84,6 @@ def from_the_host(size, missing, iterations):
     return f"{duration(streamed)}; plain copies alone {duration(plain)}, pinned ones {duration(link)}"
 
 
-def alone(function, size, missing=0.0, arrange=lambda x, y: (x, y), **options):
-    return duration(synchronised(partial(function, *arrange(*table(*size, missing)), **options), 2)[1])
-
-
 def as_study(x, y):
     order = np.arange(len(x))
     return cp.exp(y + 10), order, order % 100 % 9 == 0, order // 100
@@ -93,6 +91,74 @@ def as_study(x, y):
 
 def as_expression(x, y):
     return (y + 2 + 12 * x[:, None],)
+
+
+def as_counts(x, y):
+    return x, cp.asarray(np.random.default_rng(0).poisson(np.exp(1 + y.get())))
+
+
+def in_space(predictors, x, y):
+    return cp.asarray(np.random.default_rng(0).random((len(x), predictors))), y.astype(np.float32)
+
+
+def in_groups(x, y, **options):
+    return gs.loess(x, y, groups=np.random.default_rng(0).integers(0, len(x) // 45 + 1, len(x)), **options)
+
+
+class Job(NamedTuple):
+    function: Callable
+    shape: tuple[int, int]
+    options: dict | None = None
+    missing: float = 0.0
+    arrange: Callable = lambda x, y: (x, y)
+
+    def call(self, shape):
+        return partial(self.function, *self.arrange(*table(*shape, self.missing)), **self.options or {})
+
+
+MAIN, ROBUST = (2000, 50_000), {"iterations": 3}
+NEAREST = {"neighbors": 30, "degree": 0}
+JOBS = {
+    "shared": Job(gs.loess, MAIN),
+    "robust": Job(gs.loess, MAIN, ROBUST),
+    "missing": Job(gs.loess, MAIN, ROBUST, missing=0.1),
+    "small": Job(gs.loess, (100, 1)),
+    "odd sizes": Job(gs.loess, (777, 7000)),
+    "gaps": Job(gs.loess, MAIN, missing=0.1),
+    "tiny": Job(gs.loess, (30, 1_000_000), {"span": 0.75, **ROBUST}, missing=0.05),
+    "tall, degree 2": Job(gs.loess, (20_000, 5000), {"degree": 2}),
+    "tall, robust": Job(gs.loess, (10_000, 1000), ROBUST),
+    "tall, Gaussian": Job(gs.kernel_smooth, (30_000, 600), {"bandwidth": 0.05}),
+    "million": Job(gs.loess, (1_000_000, 1)),
+    "long, Gaussian": Job(gs.loess, (200_000, 20), {"kernel": "gaussian"}, missing=0.1),
+    "float32": Job(gs.loess, MAIN, arrange=lambda x, y: (x, y.astype(np.float32))),
+    "axis=1": Job(gs.loess, MAIN, {"axis": 1}, arrange=lambda x, y: (x, y.T.copy())),
+    "kernel_smooth": Job(gs.kernel_smooth, MAIN, {"bandwidth": 0.01}),
+    "select_span": Job(gs.select_span, MAIN),
+    "fit and band": Job(lambda x, y: gs.fit_loess(x, y).interval(), MAIN),
+    "test": Job(lambda x, y: gs.fit_loess(x, y).test(), MAIN),
+    "groups": Job(in_groups, (225_000, 1), ROBUST),
+    "counts": Job(
+        gs.loess, (1600, 3000), {"family": "poisson", "at": np.linspace(0, 1, 100)}, arrange=as_counts
+    ),
+    "correct_drift": Job(gs.correct_drift, (1000, 20_000), missing=0.05, arrange=as_study),
+    "normalize_cyclic": Job(gs.normalize_cyclic, (20_000, 100), arrange=as_expression),
+    "paired": Job(
+        gs.loess,
+        (20_000, 500),
+        {"paired": True, "surface": "interpolate", **ROBUST},
+        arrange=lambda x, y: (y[::-1].copy(), y),
+    ),
+    "surface": Job(gs.loess, (4000, 500), {"degree": 2}, arrange=lambda x, y: (y[:, :2], y)),
+    "plane": Job(
+        gs.loess, (40_000, 1), {"degree": 2, "surface": "interpolate"}, arrange=partial(in_space, 2)
+    ),
+    "spots": Job(gs.loess, (100_000, 500), NEAREST, arrange=partial(in_space, 2)),
+    "spots, Gaussian": Job(
+        gs.kernel_smooth, (100_000, 500), {"bandwidth": 0.0032, "truncate": 4}, arrange=partial(in_space, 2)
+    ),
+    "embedding": Job(gs.loess, (20_000, 500), NEAREST, arrange=partial(in_space, 30)),
+}
 
 
 def measurements(small):
@@ -112,7 +178,7 @@ def measurements(small):
         ),
     )
 
-    main = sized(2000, 50_000)
+    main = sized(*MAIN)
     settings = {"shared": (0.0, 0), "robust": (0.0, 3), "missing": (0.1, 3)}
     for name, setting in settings.items():
         yield f"{name} {main}", partial(loess_beside_dense, main, *setting, GOALS[name])
@@ -121,26 +187,13 @@ def measurements(small):
     for name, setting in settings.items():
         yield f"{name}, from the host", partial(from_the_host, main, *setting)
 
-    robust, paired = {"iterations": 3}, {"paired": True, "surface": "interpolate", "iterations": 3}
-    for name, function, shape, options in [
-        ("small", gs.loess, (100, 1), {}),
-        ("odd sizes", gs.loess, (777, 7000), {}),
-        ("gaps", gs.loess, main, {"missing": 0.1}),
-        ("tiny", gs.loess, (30, 1_000_000), {"missing": 0.05, "span": 0.75, **robust}),
-        ("tall, degree 2", gs.loess, (20_000, 5000), {"degree": 2}),
-        ("million", gs.loess, (1_000_000, 1), {}),
-        ("long, Gaussian", gs.loess, (200_000, 20), {"missing": 0.1, "kernel": "gaussian"}),
-        ("float32", gs.loess, main, {"arrange": lambda x, y: (x, y.astype(np.float32))}),
-        ("axis=1", gs.loess, main, {"arrange": lambda x, y: (x, y.T.copy()), "axis": 1}),
-        ("kernel_smooth", gs.kernel_smooth, main, {"bandwidth": 0.01}),
-        ("select_span", gs.select_span, main, {}),
-        ("fit and band", lambda x, y: gs.fit_loess(x, y).interval(), main, {}),
-        ("correct_drift", gs.correct_drift, (1000, 20_000), {"missing": 0.05, "arrange": as_study}),
-        ("normalize_cyclic", gs.normalize_cyclic, (20_000, 100), {"arrange": as_expression}),
-        ("paired", gs.loess, (20_000, 500), {"arrange": lambda x, y: (y[::-1].copy(), y), **paired}),
-        ("surface", gs.loess, (4000, 500), {"arrange": lambda x, y: (y[:, :2], y), "degree": 2}),
-    ]:
-        yield f"{name} {sized(*shape)}", partial(alone, function, sized(*shape), **options)
+    for name, job in JOBS.items():
+        if name not in settings:
+            shape = sized(*job.shape)
+            yield (
+                f"{name} {shape}",
+                lambda job=job, shape=shape: duration(synchronised(job.call(shape), 2)[1]),
+            )
     volumes = (2, 9, 11, 9) if small else (200, 91, 109, 91)
     smooth = partial(gs.gaussian_smooth, fwhm=4, axes=(1, 2, 3))
     yield f"volumes {volumes}", lambda: duration(synchronised(partial(smooth, grid(*volumes)))[1])

@@ -247,7 +247,6 @@ def _sum_of_products(left: Array, right: Array, axis: int) -> Array:
     return namespace(left).sum(left * right, axis=axis)
 
 
-@elementwise
 def norm(coordinates: Sequence[Array]) -> Array:
     """The distance of points from the origin."""
     xp = namespace(coordinates[0])

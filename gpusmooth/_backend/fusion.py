@@ -65,15 +65,25 @@ def fused(formula: Callable[..., Any], pattern: _Sequence) -> Callable[..., Any]
     import cupy
     from array_api_compat import cupy as xp
 
+    rebuild = None  # CuPy would make a named tuple a plain one
+
     def trace(*inputs: Any) -> Any:
+        nonlocal rebuild
         token = traced_namespace.set(xp)
         try:
-            return formula(*_filled(pattern, iter(inputs)))
+            result = formula(*_filled(pattern, iter(inputs)))
         finally:
             traced_namespace.reset(token)
+        rebuild = getattr(type(result), "_make", None)
+        return result
 
-    kernel: Callable[..., Any] = cupy.fuse(kernel_name=formula.__name__.strip("_"))(trace)
-    return kernel
+    kernel = cupy.fuse(kernel_name=formula.__name__.strip("_"))(trace)
+
+    def run(*inputs: Any) -> Any:
+        result = kernel(*inputs)
+        return result if rebuild is None else rebuild(result)
+
+    return run
 
 
 def stack(arrays: Sequence[Array], axis: int = 0) -> Array:

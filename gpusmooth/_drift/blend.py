@@ -2,17 +2,18 @@
 
 from functools import reduce
 from itertools import product
-from operator import add
+from operator import add, mul
 
 import numpy as np
 
 from .._backend.arrays import Array, HostArray, column_dots, namespace
 from .._backend.context import Context
+from .._backend.fusion import elementwise, stack
 from .._data.arrays import as_floats
 from .._local.method import Method
-from .readings import LEAST_NOISE, TINY, Readings, Trends, robust_scale
+from .readings import LEAST_NOISE, Readings, Trends, robust_scale
 from .sequence import Sequence
-from .sums import column_sums
+from .sums import column_counts, column_sums, per_weight
 from .windows import Weighted, Window
 
 # Full widths at half maximum, in anchors. The last is all but one polynomial through a usual batch.
@@ -67,44 +68,30 @@ class Candidates:
 
         The errors are in units of each feature's noise, and 0 where an anchor cannot be predicted.
         """
-        xp = namespace(prior)
-        size = as_floats(readings.accompanied)
-        count = column_sums(size)
-        unit = xp.maximum(as_floats(readings.inner), size / END_ERROR)
+        count = column_counts(readings.accompanied)
+        size, unit = _ones_and_units(readings.accompanied, readings.inner)
         weighted = Weighted(readings.logs, prior, readings.batches)
         for _ in range(self.iterations):
-            size = self._outlier_window.predict(weighted, [0])[0].value
-            size -= readings.logs
-            size *= unit
-            size = xp.abs(size)
-            size *= 1.0 / robust_scale(size, count)
-            weights = OUTLIER / size
-            weights *= weights
-            weights *= weights
-            weights += LEAST_WEIGHT
-            weighted = Weighted(readings.logs, xp.minimum(weights, prior), readings.batches)
+            size = _error_size(self._outlier_window.predict(weighted, [0])[0].value, readings.logs, unit)
+            size, weights = _outlier_weights(size, robust_scale(size, count), prior)
+            weighted = Weighted(readings.logs, weights, readings.batches)
         return weighted, size
 
     def errors(self, readings: Readings, weighted: Weighted) -> tuple[list[Array], list[Array]]:
         """For each fit, the (q, k) errors and weights of its predictions of the anchors left out."""
-        errors = [weighted.level.value - readings.logs]
-        weights = [weighted.level.weight]
-        for window, degrees in self._fits:
-            for error, weight in window.predict(weighted, degrees):
-                error -= readings.logs
-                errors.append(error)
-                weights.append(weight)
-        return errors, weights
+        predictions = [each for window, degrees in self._fits for each in window.predict(weighted, degrees)]
+        errors = _errors(readings.logs, weighted.level.value, [each.value for each in predictions])
+        return list(errors), [weighted.level.weight, *(each.weight for each in predictions)]
 
     def error_products(self, readings: Readings, prior: Array) -> Array:
         """The (fits, fits) sums of products of the fits' errors, over these features."""
         xp = namespace(prior)
         weighted, _ = self.weigh(readings, prior)
-        errors = xp.stack(self.errors(readings, weighted)[0])
+        errors = stack(self.errors(readings, weighted)[0])
         errors *= xp.sqrt(readings.sides * weighted.weights)
         # Each feature in units of its own least error, so that the noisy ones do not decide.
-        least = xp.min(xp.stack([column_dots(error, error) for error in xp.unstack(errors)]), axis=0)
-        errors /= xp.sqrt(least / xp.maximum(column_sums(readings.sides), 1.0) + LEAST_NOISE**2)
+        least = xp.min(column_dots(errors, errors), axis=0)
+        errors /= xp.sqrt(_error_variance(least, column_sums(readings.sides)))
         flat = xp.reshape(errors, (errors.shape[0], -1))
         return flat @ flat.mT
 
@@ -140,64 +127,142 @@ class Blend:
         """The curves have a knot at every anchor. `prior` holds the most weight that each value may have."""
         xp = namespace(prior)
         batches = readings.batches
-        weighted, _ = self._candidates.weigh(readings, prior)
+        weighted, sizes = self._candidates.weigh(readings, prior)
         errors, prediction_weights = self._candidates.errors(readings, weighted)
         posterior, variance = self._posterior(readings, weighted, errors)
-        means = weighted.total / (weighted.mass + TINY)
-
-        # Seeing a QC moves its prediction towards it, in proportion to their weights.
-        residuals = xp.zeros_like(prior)
-        curve = xp.zeros_like(prior)
-        shares = xp.unstack(self._shares.mT @ posterior)
-        for error, weight, share in zip(errors, prediction_weights, shares, strict=True):
-            error *= share
-            residuals -= error
-            if self._candidates.has_qcs:
-                weight += weighted.weights
-                error /= weight
-                curve -= error
+        means = per_weight(weighted.total, weighted.mass)
+        residuals = _blended_residuals(errors, xp.unstack(self._shares.mT @ posterior))
         if self._candidates.has_qcs:
-            curve *= weighted.weights
+            move = _pull_of_own_value(errors, prediction_weights, weighted.weights)
         else:
             # A study sample moves only its batch's level, or the curve would follow its biology.
-            curve = batches.spread(means) - weighted.level.value
-        curve += readings.logs
-        curve -= residuals
+            move = batches.spread(means) - weighted.level.value
 
-        reference = column_sums(weighted.total) / (column_sums(weighted.mass) + TINY)
+        reference = per_weight(column_sums(weighted.total), column_sums(weighted.mass))
         shrinkage = _shrinkage(means - reference, weighted.mass, variance)
-        curve -= batches.spread(shrinkage)
-        curve = readings.held_at_ends(curve)
-        return Trends(means - shrinkage, reference, curve, readings.logs - weighted.level.value, residuals)
+        curve = readings.held_at_ends(_curve(move, readings.logs, residuals, batches.spread(shrinkage)))
+        return Trends(
+            means - shrinkage, reference, curve, readings.logs - weighted.level.value, residuals, sizes
+        )
 
     def _posterior(self, readings: Readings, weighted: Weighted, errors: list[Array]) -> tuple[Array, Array]:
         """The (mixtures, k) probability of each mixture and the errors' (k,) expected variance."""
         xp = namespace(readings.logs)
         score_weights = readings.sides * weighted.weights
         count = column_sums(readings.sides)
-        misses = (_mixed(errors, shares) for shares in self._mixtures)
-        variance = xp.stack([column_dots(miss * score_weights, miss) for miss in misses])
-        variance = variance / xp.maximum(count, 1.0) + LEAST_NOISE**2
-        posterior = self._odds * xp.exp(-0.5 * count * xp.log(variance / xp.min(variance, axis=0)))
+        squares = []
+        for shares in self._mixtures.tolist():
+            used = [i for i, share in enumerate(shares) if share]
+            squares.append(
+                _squared_misses([errors[i] for i in used], [shares[i] for i in used], score_weights)
+            )
+        variance = _error_variance(stack(squares), count)
+        posterior = _likelihood(self._odds, variance, xp.min(variance, axis=0), count)
         posterior /= xp.sum(posterior, axis=0)
-        variance = xp.sum(posterior * variance, axis=0)
+        variance = column_dots(posterior, variance)
         if not self._candidates.has_qcs:
             # Samples that are each alone in their batch may differ by their biology alone.
             variance = xp.where(count > 0, variance, 1 / LEAST_NOISE)
         return posterior, variance
 
 
-def _mixed(errors: list[Array], shares: HostArray) -> Array:
-    """The errors of a mixture of the fits. Most candidates are one fit, and so cost nothing."""
-    parts = zip(errors, shares.tolist(), strict=True)
-    return reduce(add, (error if share == 1 else share * error for error, share in parts if share))
-
-
 def _shrinkage(offsets: Array, mass: Array, noise: Array) -> Array:
     """The part of (batches, k) offsets from the reference that is likely to be (k,) `noise` variance."""
-    xp = namespace(offsets)
-    batches = xp.sum(as_floats(mass > 0), axis=0)
-    spread = xp.sum(mass * offsets * offsets, axis=0) / xp.maximum(batches - 1.0, 1.0)
+    sums = column_counts(mass > 0), column_sums(mass), column_dots(mass * offsets, offsets)
+    return _noise_in_offsets(offsets, mass, noise, *sums)
+
+
+# The formulas, cell by cell. Most overwrite their first argument.
+
+
+@elementwise
+def _ones_and_units(accompanied: Array, inner: Array) -> tuple[Array, Array]:
+    """1 where an anchor can be predicted, and the factor on its error."""
+    ones = as_floats(accompanied)
+    return ones, namespace(ones).maximum(as_floats(inner), ones / END_ERROR)
+
+
+@elementwise
+def _error_size(prediction: Array, logs: Array, unit: Array) -> Array:
+    prediction -= logs
+    prediction *= unit
+    return namespace(logs).abs(prediction)
+
+
+@elementwise
+def _outlier_weights(size: Array, scale: Array, prior: Array) -> tuple[Array, Array]:
+    """The size in units of the `scale`, and the weight."""
+    size *= 1.0 / scale
+    weights = OUTLIER / size
+    weights *= weights
+    weights *= weights
+    weights += LEAST_WEIGHT
+    return size, namespace(size).minimum(weights, prior)
+
+
+@elementwise
+def _errors(logs: Array, level: Array, predictions: list[Array]) -> tuple[Array, ...]:
+    """Of the `level`, and then of the `predictions`, which are overwritten."""
+    for prediction in predictions:
+        prediction -= logs
+    return level - logs, *predictions
+
+
+@elementwise
+def _squared_misses(errors: list[Array], shares: list[float], weights: Array) -> Array:
+    """Their weighted sum, for a mixture of fits."""
+    miss = errors[0] if len(errors) == 1 else reduce(add, map(mul, errors, shares))
+    return column_dots(miss * weights, miss)
+
+
+@elementwise
+def _error_variance(squares: Array, count: Array) -> Array:
+    return squares / namespace(count).maximum(count, 1.0) + LEAST_NOISE**2
+
+
+@elementwise
+def _likelihood(odds: Array, variance: Array, least: Array, count: Array) -> Array:
+    xp = namespace(variance)
+    return odds * xp.exp(-0.5 * count * xp.log(variance / least))
+
+
+@elementwise
+def _blended_residuals(errors: list[Array], shares: tuple[Array, ...]) -> Array:
+    """Leaves in each of the `errors` its share."""
+    for error, share in zip(errors, shares, strict=True):
+        error *= share
+    residuals = -errors[0]
+    for error in errors[1:]:
+        residuals -= error
+    return residuals
+
+
+@elementwise
+def _pull_of_own_value(errors: list[Array], prediction_weights: list[Array], weight: Array) -> Array:
+    """Seeing a QC moves each prediction towards it, in proportion to their weights."""
+    for error, other in zip(errors, prediction_weights, strict=True):
+        other += weight
+        error /= other
+    pull = -errors[0]
+    for error in errors[1:]:
+        pull -= error
+    pull *= weight
+    return pull
+
+
+@elementwise
+def _curve(move: Array, logs: Array, residuals: Array, shrinkage: Array) -> Array:
+    move += logs
+    move -= residuals
+    move -= shrinkage
+    return move
+
+
+@elementwise
+def _noise_in_offsets(
+    offsets: Array, mass: Array, noise: Array, batches: Array, total_mass: Array, squares: Array
+) -> Array:
+    spread = squares / namespace(mass).maximum(batches - 1.0, 1.0)
     # The variance of the true offsets. This takes the noise off a large spread, and stays positive.
-    between = spread * spread / (spread + noise) * batches / (xp.sum(mass, axis=0) + TINY)
+    between = per_weight(spread * spread / (spread + noise) * batches, total_mass)
     return offsets * noise / (noise + mass * between)

@@ -67,7 +67,7 @@ def _learn(table: Table, options: Options, panel: HostArray, seconds: float) -> 
     model.effects = effects
     failed = np.zeros(len(sequence.anchors), bool)
     if witnessed and len(panel):
-        failed, trust = assess_qcs(model, candidates, panel)
+        failed, trust = assess_qcs(model, panel)
         model.trust = context.put(trust[:, None])
 
     if options.span is not None:

@@ -7,10 +7,10 @@ import numpy as np
 from .._backend.arrays import Array, HostArray, Index, clipped, column_dots, namespace
 from .._data.arrays import as_floats
 from .fit import DriftModel, Fit
-from .readings import LEAST_NOISE, TINY, robust_scale
+from .readings import LEAST_NOISE, robust_scale
 from .sample_trend import SampleTrend
 from .shared_error import Predictions, SharedError
-from .sums import column_sums, zeroed
+from .sums import TINY, column_sums, zeroed
 from .table import Block
 
 # The features that the injections' errors are estimated from. More add time, but little precision.

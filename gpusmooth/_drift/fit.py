@@ -12,16 +12,18 @@ Without QCs, the curve is fitted to the study samples, less their protected effe
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backend.arrays import Array, HostArray, column_dots
+from .._backend.arrays import Array, HostArray, column_dots, namespace
+from .._backend.fusion import elementwise
 from .._data.arrays import as_floats
 from .banded import Interpolation
+from .odds import OUTLIER
 from .protect import ProtectedEffects
-from .readings import TINY, Readings, Trends
+from .readings import Readings, Trends
 from .segments import Segments
 from .steps import StepLocator
-from .sums import column_sums, flagged_columns
+from .sums import column_means, column_sums, flagged_columns, per_weight
 from .table import Block, Table
-from .witnesses import OUTLIER, Departures, Steps, Witnesses
+from .witnesses import Departures, Steps, Witnesses
 
 # Takes readings, and the most weight that each value may have.
 Smoother = Callable[[Readings, Array], Trends]
@@ -89,7 +91,6 @@ class DriftModel:
         self._steps = StepLocator(sequence, context) if witnessed else None
 
     def evidence(self, block: Block) -> Evidence:
-        xp = self.table.context.xp
         anchor_logs = block.anchor_logs
         present = block.anchor_measured
         sample_logs = block.logs
@@ -113,12 +114,14 @@ class DriftModel:
         if (steps := witnesses.steps(batches.spread(readings.count >= self._fewest_for_curve))) is None:
             return evidence
         weights = evidence.prior[:, steps.features]
-        mass = batches.total(weights) + TINY
+        mass = batches.total(weights)
+        earlier = self._segments.earlier
 
         def staircase(sure: Array) -> Array:
             """The sum of the steps so far, less its mean in the batch."""
-            stairs = xp.cumulative_sum(sure * readings.jumps[:, steps.features], axis=0)
-            return stairs - batches.spread(batches.total(stairs * weights) / mass)
+            stairs = sure * readings.jumps[:, steps.features]
+            stairs += earlier.times(stairs)
+            return stairs - batches.spread(per_weight(batches.total(stairs * weights), mass))
 
         stairs = Stairs(steps, staircase(steps.shared), staircase(steps.unshared))
         smooth = readings.less(stairs.shared + stairs.unshared, steps.features)
@@ -142,7 +145,7 @@ class DriftModel:
             curve[:, evidence.stairs.steps.features] += evidence.stairs.shared
         unshared = evidence.witnesses.unshared_offsets(curve)
         curve -= readings.batches.spread(unshared)
-        shift = column_dots(readings.count, unshared) / (column_sums(readings.count) + TINY)
+        shift = column_means(readings.count, unshared)
         return trends._replace(reference=trends.reference - shift), curve, unshared
 
     def __call__(self, block: Block) -> Fit:
@@ -177,10 +180,8 @@ class DriftModel:
         xp = self.table.context.xp
         readings = fit.readings
         confirmed = evidence.witnesses.confirmed(departures) * readings.batches.spread(as_floats(fit.curved))
-        curve = readings.held_at_ends(fit.drift + confirmed * departures.qc)
-        # An outermost QC counts too if the trend misses it, as it may miss the samples there too.
-        miss = (1.0 - confirmed) * departures.qc
-        missed = ~fit.judged & (xp.abs(miss) > OUTLIER * readings.noise)
+        curve, miss, missed = _followed(fit.drift, confirmed, departures.qc, fit.judged, readings.noise)
+        curve = readings.held_at_ends(curve)
 
         if evidence.stairs is not None:
             some = evidence.stairs.steps.features
@@ -203,7 +204,7 @@ class DriftModel:
         batches = self.table.batches
         ones = ones[:, some]
         residuals = (evidence.sample_logs[:, some] - drift[:, some]) * ones
-        residuals -= batches.spread(batches.total(residuals) / (batches.total(ones) + TINY))
+        residuals -= batches.spread(per_weight(batches.total(residuals), batches.total(ones)))
         variance = evidence.witnesses.variance[some]
         drift[:, some] += self._steps.adjustment(
             curve[:, some], confirmed[:, some], residuals, ones, variance
@@ -214,7 +215,7 @@ class DriftModel:
         xp = self.table.context.xp
         batches = self.table.batches
         count = batches.total(ones)
-        means = batches.total((evidence.sample_logs - fit.drift) * ones) / (count + TINY)
+        means = per_weight(batches.total((evidence.sample_logs - fit.drift) * ones), count)
         # A feature without any QC value has its batches brought to the mean of them all.
         weights = count * as_floats(fit.aligned | ~xp.any(fit.aligned, axis=0))
         usual = column_dots(weights, means) / column_sums(weights)
@@ -224,3 +225,15 @@ class DriftModel:
             reference=xp.where(xp.isnan(fit.reference), usual, fit.reference),
             aligned=fit.aligned | levelled,
         )
+
+
+@elementwise
+def _followed(
+    drift: Array, confirmed: Array, departure: Array, judged: Array, noise: Array
+) -> tuple[Array, ...]:
+    """The drift at a QC once it has followed, what it still misses, and whether that is a new error.
+
+    An outermost QC is judged too if the trend misses it, as it may miss the samples there too.
+    """
+    miss = (1.0 - confirmed) * departure
+    return drift + confirmed * departure, miss, ~judged & (namespace(miss).abs(miss) > OUTLIER * noise)

@@ -14,8 +14,9 @@ from .._execute.run import run
 from .._execute.task import FIT, workload
 from .._local.method import DEFAULT_SIGMA_RATIO, Method
 from .._local.robust import near_range
-from .readings import TINY, Readings, Trends
+from .readings import Readings, Trends
 from .sequence import Sequence
+from .sums import TINY
 from .windows import Weighted
 
 FOLDS = 3

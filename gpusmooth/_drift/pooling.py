@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.arrays import Array, HostArray, to_host
+from .._backend.arrays import Array, HostArray, namespace, to_host
+from .._backend.fusion import elementwise, stack
 from .._data.arrays import as_floats
 from .._scale.excerpt import evenly_spaced
 from .blend import Blend, Candidates
 from .fit import DriftModel
-from .readings import LEAST_NOISE, TINY
+from .odds import OUTLIER
+from .readings import LEAST_NOISE
 from .segments import LONGEST_RUN
-from .sums import mean_and_deviation
+from .sums import TINY, mean_and_deviation
 from .table import Table
-from .witnesses import OUTLIER
 
 # More features than this add time, but no knowledge.
 PANEL = 512
@@ -37,8 +38,8 @@ class QcSums(NamedTuple):
     outlying: HostArray  # values far from the trend
     size: HostArray  # of the errors in predicting the QC, in units of noise
     predicted: HostArray  # how many such errors there are
-    levels: HostArray  # (3, q): see `Witnesses.level_sums`
-    slopes: HostArray  # (4, q): see `Witnesses.slope_sums`
+    levels: HostArray  # (3, q): see `Witnesses.level_terms`
+    slopes: HostArray  # (4, q): see `Witnesses.slope_terms`
 
 
 def varied_features(table: Table) -> HostArray:
@@ -76,8 +77,8 @@ def pooled_blend(model: DriftModel, candidates: Candidates, panel: HostArray) ->
     return Blend(candidates, shares, model.table.context)
 
 
-def assess_qcs(model: DriftModel, candidates: Candidates, panel: HostArray) -> tuple[HostArray, HostArray]:
-    """Return, on the host, which of the q QCs failed and the weight of each. The model must be witnessed."""
+def assess_qcs(model: DriftModel, panel: HostArray) -> tuple[HostArray, HostArray]:
+    """Return, on the host, which of the q QCs failed and the weight of each. The model is a witnessed blend."""
     table = model.table
     xp = table.context.xp
 
@@ -86,13 +87,15 @@ def assess_qcs(model: DriftModel, candidates: Candidates, panel: HostArray) -> t
         evidence = model.evidence(block)
         readings = evidence.readings
         assert evidence.witnesses is not None
-        _, size = candidates.weigh(evidence.smooth, evidence.prior)
-        departures = evidence.witnesses.departures(model.smoothed(evidence)[1])
-        outlying = xp.abs(departures.qc) > OUTLIER * readings.noise + LEAST_SIZE
+        trends, curve, _ = model.smoothed(evidence)
+        size = trends.error_sizes
+        assert size is not None
+        departures = evidence.witnesses.departures(curve)
+        outlying, predicted = _outlying_and_predicted(departures.qc, readings.noise, size)
         in_samples = readings.batches.spread(table.batches.total(block.ones))
-        counts = (readings.ones, in_samples, as_floats(outlying), size, as_floats(size > LEAST_SIZE))
-        sums = [xp.sum(each, axis=1) for each in counts]
-        return xp.stack([*sums, *evidence.witnesses.level_sums(), *evidence.witnesses.slope_sums(departures)])
+        terms = [readings.ones, in_samples, outlying, size, predicted]
+        terms += [*evidence.witnesses.level_terms(), *evidence.witnesses.slope_terms(departures)]
+        return stack([xp.sum(each, axis=1) for each in terms])
 
     totals = table.sum_over(panel, measure)
     sums = QcSums._make([*totals[:5], totals[5:8], totals[8:]])
@@ -116,6 +119,12 @@ def assess_qcs(model: DriftModel, candidates: Candidates, panel: HostArray) -> t
     usual = np.minimum(sums.present_in_samples / np.maximum(samples, 1), np.quantile(sums.present, 0.75))
     empty = sums.present + ORDINARY_FOR_FAILURE < EMPTY * (usual + ORDINARY_FOR_FAILURE)
     return wild | empty, _trust(sums, shared)
+
+
+@elementwise
+def _outlying_and_predicted(departure: Array, noise: Array, size: Array) -> tuple[Array, Array]:
+    outlying = namespace(size).abs(departure) > OUTLIER * noise + LEAST_SIZE
+    return as_floats(outlying), as_floats(size > LEAST_SIZE)
 
 
 def _trust(sums: QcSums, shared: HostArray) -> HostArray:

@@ -10,9 +10,8 @@ from .._backend.context import Context
 from .._data.kinds import is_pandas, is_polars
 from .._data.matrix import Matrix
 from .banded import Groups
-from .readings import TINY
 from .sequence import Sequence, host_labels, refuse_gaps, short_runs, sorted_labels
-from .sums import column_sums
+from .sums import TINY, column_sums
 
 # Without QCs, effects are found within runs of at most this many samples, over which drift is small.
 LONGEST_RUN = 12

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from .._backend.arrays import Array, Index, namespace
+from .._backend.fusion import elementwise
 from .._data.arrays import as_floats
 from .banded import Groups
-from .sums import column_counts, column_sums, shifted, zeroed
+from .sums import column_counts, column_sums, shifted, zero_for_nan, zeroed
 
-TINY = 1e-200
 # Log differences below this are rounding.
 LEAST_NOISE = 1e-9
 # The mean root of a normal variable's size.
@@ -19,9 +19,19 @@ MEAN_ROOT = 0.82218
 
 def robust_scale(size: Array, count: Array) -> Array:
     """The (k,) deviation behind (q, k) sizes of errors, of which all but `count` are 0."""
-    xp = namespace(size)
     # A mean of roots resists outliers nearly as a median does, without sorting.
-    return xp.square(column_sums(xp.sqrt(size)) / (xp.maximum(count, 1.0) * MEAN_ROOT)) + LEAST_NOISE
+    return _scale_from_roots(_sum_of_roots(size), count)
+
+
+@elementwise
+def _sum_of_roots(size: Array) -> Array:
+    return column_sums(namespace(size).sqrt(size))
+
+
+@elementwise
+def _scale_from_roots(roots: Array, count: Array) -> Array:
+    xp = namespace(roots)
+    return xp.square(roots / (xp.maximum(count, 1.0) * MEAN_ROOT)) + LEAST_NOISE
 
 
 class Readings:
@@ -36,20 +46,15 @@ class Readings:
         self.count: Array = batches.total(self.ones)  # (batches, k)
         logs = logs * self.ones
         self.centre = column_sums(logs) / column_sums(self.count)  # (k,), NaN without any value
-        logs -= xp.where(xp.isnan(self.centre), 0.0, self.centre)
-        logs *= self.ones
-        self.logs = logs  # less the centre, and 0 where missing
+        self.logs = _centred(logs, self.centre, self.ones)  # less the centre, and 0 where missing
 
-        ones = xp.astype(self.present, xp.int32)
-        count = xp.astype(self.count, xp.int32)
+        ones, count = xp.astype(present, xp.int32), xp.astype(self.count, xp.int32)
         running, ends = (xp.cumulative_sum(each, axis=0, dtype=xp.int32) for each in (ones, count))
         # Whether the feature has a value at an earlier anchor of the batch, and at a later one.
-        self.follows: Array = running - ones > batches.spread(ends - count)
-        self.precedes: Array = running < batches.spread(ends)
-        self.inner = self.present & self.follows & self.precedes
-        self.accompanied = self.present & (self.follows | self.precedes)
-        # How much an anchor tells about predictions: 1 with neighbours on both sides, and half on one.
-        self.sides = 0.5 * as_floats(xp.astype(self.inner, xp.uint8) + xp.astype(self.accompanied, xp.uint8))
+        self.follows, self.precedes = _others_in_batch(
+            ones, running, batches.spread(ends - count), batches.spread(ends)
+        )
+        self.inner, self.accompanied, self.sides = _company(present, self.follows, self.precedes)
 
     @cached_property
     def paired(self) -> Array:
@@ -77,9 +82,38 @@ class Readings:
         """Keep a trend constant before the feature's first value in each batch, and after its last."""
         xp, batches = namespace(trend), self.batches
         for within in (self.follows, self.precedes):
-            end = batches.total(as_floats(self.present & ~within) * trend)
+            end = batches.total(_at_end(trend, self.present, within))
             trend = xp.where(within, trend, batches.spread(end))
         return trend
+
+
+@elementwise
+def _centred(logs: Array, centre: Array, ones: Array) -> Array:
+    logs -= zero_for_nan(centre)
+    logs *= ones
+    return logs
+
+
+@elementwise
+def _others_in_batch(
+    ones: Array, running: Array, before_batch: Array, up_to_end: Array
+) -> tuple[Array, Array]:
+    """From counts of a feature's values since the table's first anchor."""
+    return running - ones > before_batch, running < up_to_end
+
+
+@elementwise
+def _company(present: Array, follows: Array, precedes: Array) -> tuple[Array, Array, Array]:
+    """Whether a value has neighbours on both sides, and on any; and its say in judging a fit."""
+    xp = namespace(present)
+    inner = present & follows & precedes
+    accompanied = present & (follows | precedes)
+    return inner, accompanied, 0.5 * as_floats(xp.astype(inner, xp.uint8) + xp.astype(accompanied, xp.uint8))
+
+
+@elementwise
+def _at_end(trend: Array, present: Array, within: Array) -> Array:
+    return as_floats(present & ~within) * trend
 
 
 class Trends(NamedTuple):
@@ -90,3 +124,4 @@ class Trends(NamedTuple):
     curve: Array  # (knots, k), level included
     level_residuals: Array  # (q, k): each anchor less the level of the others in its batch
     curve_residuals: Array  # (q, k): each inner anchor less a curve that has not seen it
+    error_sizes: Array | None = None  # (q, k): as from `Candidates.weigh`, for a blend

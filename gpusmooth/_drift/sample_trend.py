@@ -5,9 +5,8 @@ import numpy as np
 from .._backend.arrays import Array, HostArray, column_dots, namespace
 from .._backend.context import Context
 from .banded import Banded, Groups
-from .readings import TINY
 from .sequence import Sequence, short_runs
-from .sums import column_sums
+from .sums import TINY, column_sums
 
 # The σ of the Gaussian window, in usual steps from QC to QC, and its reach in σ.
 WIDTH, REACH = 3.0, 3.0

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._backend.arrays import Array, namespace
 from .._backend.context import Context
+from .._backend.fusion import elementwise
 from .banded import Banded, Groups, plain_sum
 from .sequence import Sequence, short_runs
 
@@ -54,4 +55,9 @@ class Segments:
         """The (s, k) means of a trend that joins (q, k) values at the QCs."""
         xp = namespace(curve)
         first, second = (xp.take(curve, ends, axis=0) for ends in self._ends)
-        return first * self._shares[0] + second * self._shares[1]
+        return _mixed(first, second, *self._shares)
+
+
+@elementwise
+def _mixed(first: Array, second: Array, first_share: Array, second_share: Array) -> Array:
+    return first * first_share + second * second_share

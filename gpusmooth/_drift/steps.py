@@ -5,10 +5,11 @@ import numpy as np
 from .. import _tuning as tuning
 from .._backend.arrays import Array, namespace
 from .._backend.context import Context
+from .._backend.fusion import elementwise
 from .banded import Banded, Groups, plain_sum
-from .readings import TINY
+from .odds import FREEDOM
 from .sequence import Sequence
-from .witnesses import FREEDOM
+from .sums import per_weight
 
 
 class StepLocator:
@@ -43,22 +44,47 @@ class StepLocator:
         """
         xp = namespace(curve)
         start, end = (xp.take(curve, ends, axis=0) for ends in self._ends)
-        rise = (end - start) * self._inside
-        # How far a step's two levels lie from the line.
-        low = -self._share * rise
-        high = low + rise
+        rise = _rise(start, end, self._inside)
+        line, change, after = _misfits(residuals, ones, variance, rise, self._share)
+        earlier = self._running.times(change)
+        likelihood = _likelihood(self._odds, earlier, change, self._gap_totals(after))
+        sure = [xp.take(confirmed, ends, axis=0) for ends in self._ends]
+        passed, of_steps = self._running.times(likelihood), self._gap_totals(likelihood)
+        return _expected_shift(rise, self._share, passed, of_steps, self._gap_totals(line), sure)
 
-        def misfit(shift: Array | float) -> Array:
-            return (FREEDOM + 1) / 2 * ones * xp.log1p(xp.square(residuals - shift) / (FREEDOM * variance))
 
-        line, before, after = misfit(0.0), misfit(low), misfit(high)
-        # No account has a smaller misfit than this, so no likelihood overflows.
-        least = xp.minimum(line, xp.minimum(before, after))
-        change = before - after
-        earlier = self._running.times(change) - change
-        likelihood = self._odds * xp.exp(-earlier - self._gap_totals(after - least))
-        of_steps = self._gap_totals(likelihood)
-        total = of_steps + xp.exp(-self._gap_totals(line - least)) + TINY
-        passed = self._running.times(likelihood)
-        sure = xp.maximum(*(xp.take(confirmed, ends, axis=0) for ends in self._ends))
-        return sure * (low * of_steps + rise * passed) / total
+@elementwise
+def _rise(start: Array, end: Array, inside: Array) -> Array:
+    return (end - start) * inside
+
+
+@elementwise
+def _misfits(residuals: Array, ones: Array, variance: Array, rise: Array, share: Array) -> tuple[Array, ...]:
+    """Of a sample at this `share` of its gap: on the line; before a step less after it; and after it."""
+    xp = namespace(residuals)
+
+    def misfit(shift: Array | float) -> Array:
+        return (FREEDOM + 1) / 2 * ones * xp.log1p(xp.square(residuals - shift) / (FREEDOM * variance))
+
+    low = -share * rise
+    line, before, after = misfit(0.0), misfit(low), misfit(low + rise)
+    # No account has a smaller misfit than this, so no likelihood overflows.
+    least = xp.minimum(line, xp.minimum(before, after))
+    return line - least, before - after, after - least
+
+
+@elementwise
+def _likelihood(odds: Array, change_so_far: Array, change: Array, all_after: Array) -> Array:
+    """Of a step just before a sample."""
+    return odds * namespace(change).exp(change - change_so_far - all_after)
+
+
+@elementwise
+def _expected_shift(
+    rise: Array, share: Array, passed: Array, of_steps: Array, line_misfit: Array, confirmed: list[Array]
+) -> Array:
+    """From the likelihoods of the steps that a sample has `passed`, and of all in its gap."""
+    xp = namespace(rise)
+    return (
+        xp.maximum(*confirmed) * rise * per_weight(passed - share * of_steps, of_steps + xp.exp(-line_misfit))
+    )

@@ -4,15 +4,20 @@ import math
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, Index, column_dots, namespace
+from .._backend.arrays import ALL, Array, Index, column_dots, is_host, namespace
+from .._backend.fusion import elementwise
 from .._data.arrays import as_floats
+
+TINY = 1e-200
 
 
 def column_sums(values: Array) -> Array:
-    """Sum (r, k) values over r, as a product, which is faster than `sum` for short columns."""
-    return namespace(values).ones_like(values[:, 0]) @ values
+    """Sum (r, k) values over r. NumPy does so faster as a product, if the columns are short."""
+    xp = namespace(values)
+    return xp.ones_like(values[:, 0]) @ values if is_host(values) else xp.sum(values, axis=0)
 
 
+@elementwise
 def column_counts(flags: Array) -> Array:
     xp = namespace(flags)
     return as_floats(xp.sum(xp.astype(flags, xp.int32), axis=0, dtype=xp.int32))
@@ -28,12 +33,33 @@ def zeroed(values: Array, kept: Array) -> Array:
 
 def mean_and_deviation(values: Array, counted: Array) -> tuple[Array, Array]:
     """The (k,) mean and standard deviation of the `counted` values, which should lie around 0."""
-    xp = namespace(values)
     values = zeroed(values, counted)
-    count = column_counts(counted)
-    total = column_sums(values)
-    variance = xp.maximum(column_dots(values, values) - total * total / count, 0.0) / (count - 1.0)
+    return moments_to_deviation(column_counts(counted), column_sums(values), column_dots(values, values))
+
+
+@elementwise
+def moments_to_deviation(count: Array, total: Array, squares: Array) -> tuple[Array, Array]:
+    """The mean and the standard deviation, which is NaN for fewer than two values."""
+    xp = namespace(total)
+    variance = xp.maximum(squares - total * total / count, 0.0) / (count - 1.0)
     return total / count, xp.where(count > 1, xp.sqrt(variance), math.nan)
+
+
+@elementwise
+def per_weight(total: Array, weight: Array) -> Array:
+    """A weighted mean from its sums, and 0 where there is no weight."""
+    return total / (weight + TINY)
+
+
+def column_means(weights: Array, values: Array) -> Array:
+    """The (k,) weighted means of (r, k) values."""
+    return per_weight(column_dots(weights, values), column_sums(weights))
+
+
+@elementwise
+def zero_for_nan(values: Array) -> Array:
+    xp = namespace(values)
+    return xp.where(xp.isnan(values), 0.0, values)
 
 
 def shifted(values: Array, by: int) -> Array:

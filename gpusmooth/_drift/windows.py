@@ -11,6 +11,7 @@ import numpy as np
 
 from .._backend.arrays import Array, HostArray, to_host
 from .._backend.context import Context
+from .._backend.fusion import elementwise
 from .._data.arrays import as_floats
 from .._local.kernels import Kernel, Windows, kernel_weights
 from .._local.ldl import LDL, lower_triangle
@@ -43,12 +44,16 @@ class Weighted:
     @cached_property
     def level(self) -> Prediction:
         """Each anchor's prediction by the mean of the others in its batch."""
-        weight = self._batches.spread(self.mass + 1e-12)
-        weight -= self.weights
-        value = self._batches.spread(self.total)
-        value -= self.products
-        value /= weight
-        return Prediction(value, weight)
+        mass, total = self._batches.spread(self.mass + 1e-12), self._batches.spread(self.total)
+        return _mean_of_others(total, mass, self.products, self.weights)
+
+
+@elementwise
+def _mean_of_others(total: Array, mass: Array, product: Array, weight: Array) -> Prediction:
+    mass -= weight
+    total -= product
+    total /= mass
+    return Prediction(total, mass)
 
 
 class Window:
@@ -93,18 +98,26 @@ class Window:
     def predict(self, weighted: Weighted, degrees: list[int]) -> list[Prediction]:
         """The local polynomials of `degrees`, drawn towards the batch's level. Any but the last is 0."""
         degree = degrees[-1]
-        level_prior = LEVEL_PRIOR * self._prior
         moments = self._sums.each_times(weighted.weights, 2 * degree + 1)
         right = self._sums.each_times(weighted.products, degree + 1)
-        moments[0] += level_prior
-        right[0] += level_prior * weighted.level.value
-        flat = [Prediction(right[0] / moments[0], moments[0]) for _ in degrees[:-1]]
-        # With the constant last, its pivot is the weight of the prediction.
-        powers = [*range(1, degree + 1), 0]
-        gram = [moments[powers[i] + powers[j]] for i, j in lower_triangle(degree + 1)]
-        for term in range(degree):
-            diagonal = lower_triangle(degree + 1).index((term, term))
-            gram[diagonal] = gram[diagonal] + SLOPE_PRIOR * self._prior
-        factors = LDL(gram, degree + 1)
-        value = factors.solve([right[power] for power in powers], wanted=1)[-1]
-        return [*flat, Prediction(value, factors.pivots[-1])]
+        found = _polynomials(moments, right, weighted.level.value, self._prior, len(degrees) > 1)
+        return [Prediction(*found[i : i + 2]) for i in range(0, len(found), 2)]
+
+
+@elementwise
+def _polynomials(
+    moments: list[Array], right: list[Array], level: Array, prior: float, with_flat: bool
+) -> tuple[Array, ...]:
+    """The fields of a `Prediction`, after those of degree 0 if `with_flat`. Overwrites the first sums."""
+    degree, (mass, *higher), (total, *cross) = len(right) - 1, moments, right
+    mass += LEVEL_PRIOR * prior
+    total += (LEVEL_PRIOR * prior) * level
+    flat = (total / mass, mass) if with_flat else ()
+    # With the constant last, its pivot is the weight of the prediction.
+    powers, moments = [*range(1, degree + 1), 0], [mass, *higher]
+    gram = [moments[powers[i] + powers[j]] for i, j in lower_triangle(degree + 1)]
+    for term in range(degree):
+        diagonal = lower_triangle(degree + 1).index((term, term))
+        gram[diagonal] = gram[diagonal] + SLOPE_PRIOR * prior
+    factors = LDL(gram, degree + 1)
+    return (*flat, factors.solve([*cross, total], wanted=1)[-1], factors.pivots[-1])

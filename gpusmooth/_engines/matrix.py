@@ -26,6 +26,7 @@ from .._local.geometry import Fit, Geometry, Tile
 from .._local.ldl import lower_triangle
 from .._local.lstsq import WeightedLeastSquares
 from .._local.method import RareOption
+from .._local.neighbors import SortedSearch
 from .._local.pipeline import local_regression
 from .moments import moment_matrices, solve_moments
 from .protocol import Compiler, Engine, Workload
@@ -67,7 +68,8 @@ class SmootherMatrix:
     @property
     def tiling(self) -> Tiling:
         if self._tiling is None:
-            self._tiling = Tiling(self.geometry, self.tile_size(), stacked=self._stacks_tiles)
+            search = SortedSearch(self.geometry) if self.geometry.method.on_a_line else None
+            self._tiling = Tiling(self.geometry, self.tile_size(), search, stacked=self._stacks_tiles)
         return self._tiling
 
     @property

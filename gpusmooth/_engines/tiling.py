@@ -74,15 +74,18 @@ class Tiling:
     reordered so that near ones follow each other.
     """
 
-    def __init__(self, geometry: Geometry, size: TileSize, *, stacked: bool) -> None:
+    def __init__(
+        self, geometry: Geometry, size: TileSize, search: SortedSearch | None, *, stacked: bool
+    ) -> None:
+        """Only rows on a line have a `search` that does not depend on the tiles."""
         self._size = size
         self._order: Array | None = None
         self._stacks: list[Stack] | None = None
         (groups, rows), targets = geometry.x[0].shape, geometry.at[0].shape[1]
         self.neighbors: NeighborSearch
-        if geometry.method.on_a_line:
-            self.neighbors = SortedSearch(geometry)
-            tiles = bands(geometry, self.neighbors.every_window, size, on_host=is_host(geometry.x[0]))
+        if search is not None:
+            self.neighbors = search
+            tiles = bands(geometry, search.every_window, size, on_host=is_host(geometry.x[0]))
             if stacked and len(tiles) > 1:
                 self._stacks = stack(tiles, geometry.x[0], size.most_pairs, tuning.GPU_TILE_START_PAIRS)
             else:

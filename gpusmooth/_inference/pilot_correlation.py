@@ -77,7 +77,7 @@ class PilotCorrelation:
         wide = _Shown(first, self._wide.absorbed)
         residuals, squares = self._narrow.residuals(y)
         narrow = _Shown(self._autocorrelation(residuals, squares), self._narrow.absorbed)
-        return SerialNoise(*_borne_out(wide, later, narrow, squares, self._bound()(y), self._rows))
+        return _borne_out(wide, later, narrow, squares, self._bound()(y), self._rows)
 
 
 class _Shown(NamedTuple):
@@ -90,8 +90,8 @@ class _Shown(NamedTuple):
 @elementwise
 def _borne_out(
     wide: _Shown, least_later: Array, narrow: _Shown, narrow_squares: Array, bound: Array, rows: Array
-) -> tuple[Array, Array]:
-    """The fields of `SerialNoise`. `least_later` is the wide pilot's lowest correlation at `LATER_LAGS`."""
+) -> SerialNoise:
+    """`least_later` is the wide pilot's lowest correlation at `LATER_LAGS`."""
     xp, chance = namespace(bound), chance_correlation(rows)
     oscillates = least_later < -(0.5 * wide.correlation + chance)
     smoother_than_noise = narrow.correlation > 1.0 - RANDOM_WALK_MARGIN * narrow.absorbed + chance
@@ -99,7 +99,7 @@ def _borne_out(
     correlation = xp.minimum(xp.minimum(by_wide, noise_correlation(*narrow) + chance), bound)
     shown = (by_wide > chance) & (rows >= LEAST_ROWS) & ~oscillates & ~smoother_than_noise
     variance = narrow_squares / rows / (1.0 - absorbed_share(correlation, narrow.absorbed))
-    return xp.where(shown, correlation, 0.0), variance
+    return SerialNoise(xp.where(shown, correlation, 0.0), variance)
 
 
 class _Pilot:

@@ -156,16 +156,11 @@ def window_rule(kernel: Kernel, adaptive: bool, where: Any, hypot: Any) -> Calla
     return window
 
 
+@elementwise
 def windows_of(kernel: Kernel, adaptive: bool, h: Array, nearest: Array, at: Sequence[Array]) -> Windows:
     """The window rule for the (g, t) bandwidths `h` of the targets `at`."""
-    return Windows(nearest, *_windows(kernel, adaptive, h, nearest, at))
-
-
-@elementwise
-def _windows(kernel: Kernel, adaptive: bool, h: Array, nearest: Array, at: Sequence[Array]) -> Any:
     xp = namespace(h)
-    size = norm(at)
-    return window_rule(kernel, adaptive, xp.where, xp.hypot)(h, nearest, size)
+    return Windows(nearest, *window_rule(kernel, adaptive, xp.where, xp.hypot)(h, nearest, norm(at)))
 
 
 @elementwise
