@@ -13,9 +13,6 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import imitation_gpu
 
-imitation_gpu.install()
-from gpu_jobs import JOBS
-
 import gpusmooth as gs
 
 GOAL = 300
@@ -24,6 +21,9 @@ KINDS = ("launches", "products", "sorts", "waits")
 
 
 def main():
+    imitation_gpu.install()
+    from gpu_jobs import JOBS
+
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
     parser.add_argument("--share", type=float, default=0.1)

@@ -78,7 +78,7 @@ def pooled_blend(model: DriftModel, candidates: Candidates, panel: HostArray) ->
 
 
 def assess_qcs(model: DriftModel, panel: HostArray) -> tuple[HostArray, HostArray]:
-    """Return, on the host, which of the q QCs failed and the weight of each. The model is a witnessed blend."""
+    """On the host, which of the q QCs failed and the weight of each. The model is a witnessed blend."""
     table = model.table
     xp = table.context.xp
 

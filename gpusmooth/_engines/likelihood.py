@@ -192,8 +192,14 @@ class TileLikelihood:
         if (may_be_damped := self._regression.may_be_damped()) is not None:
             unsupported |= xp.take(self._flat(may_be_damped), picked.windows, axis=0)[:, None]
         rates = self._rows_of(self._rates, picked)
-        lowest = xp.min(xp.where(masses > 0, rates, xp.inf), axis=1)
-        highest = xp.max(xp.where(masses > 0, rates, 0.0), axis=1)
+        # Relative to the heaviest row, so that one at the rim, of next to no weight, allows next to nothing.
+        shares = masses / xp.max(masses, axis=1, keepdims=True)
+
+        def most(rates: Array) -> Array:
+            rates = xp.where(shares > 0, rates, 0.0)
+            return xp.minimum(xp.max(rates, axis=1), column_dots(*xp.broadcast_arrays(shares, rates)))
+
+        lowest, highest = 1.0 - most(1.0 - rates), most(rates)
         low, high = map(self._family.link, _bounds(self._family, lowest, highest))
         return xp.where(unsupported, clipped(link, low, high), link)
 

@@ -105,6 +105,15 @@ def test_sparse_counts_equal_dense_ones(kind):
     assert_allclose(stored.test(), dense.test(), atol=1e-12)
 
 
+@pytest.mark.parametrize("degree", [1, 2])
+def test_a_row_at_the_rim_does_not_decide_a_gap(xp, degree):
+    """The one failure is across the gap, where it has next to no weight."""
+    x = np.r_[np.linspace(0, 0.2, 60), np.linspace(0.8, 1, 60)]
+    y = xp.asarray(np.where(np.arange(120) == 59, 0.0, 1.0))
+    fit = gs.loess(x, y, at=np.linspace(0.545, 0.565, 9), family="binomial", degree=degree)
+    assert to_host(fit).min() > 0.95
+
+
 def test_a_total_of_zero_is_a_gap_and_its_unit_only_scales():
     x, y, totals = steep_counts("poisson")
     kept = np.arange(len(x)) % 5 > 0
