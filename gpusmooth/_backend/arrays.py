@@ -137,15 +137,21 @@ def put_rows(array: Array, index: Array, values: Array) -> None:
     array[...] = xp.where(chosen, xp.take(values, source, axis=0), array)
 
 
-def running_totals(terms: Array, out: Array) -> None:
-    """Set `out`, which may be the `terms`, to their cumulative sums along the first axis."""
-    if isinstance(terms, np.ndarray) and terms[0].size >= 256:
-        # NumPy's own would stride down each column in turn, several times slower.
-        total: Any = 0.0
-        for term, place in zip(terms, np.asarray(out), strict=True):
-            total = np.add(total, term, out=place)
-    else:
-        out[...] = namespace(terms).cumulative_sum(terms, axis=0)
+def totals_from_both_ends(heads: Array, tails: Array) -> None:
+    """From the (r, k) terms in `heads`, leave there the sums up to each, and in `tails` those from it on."""
+    if compiles(heads) and heads.shape[1] >= tuning.GPU_RUNNING_COLUMNS:
+        from .cuda_rows import add_down_columns
+
+        add_down_columns(heads, tails)
+        return
+    for terms, out in ((heads[::-1, :], tails[::-1, :]), (heads, heads)):
+        if isinstance(terms, np.ndarray) and terms.shape[1] >= 256:
+            # NumPy's own would stride down each column in turn, several times slower.
+            total: Any = 0.0
+            for term, place in zip(terms, np.asarray(out), strict=True):
+                total = np.add(total, term, out=place)
+        else:
+            out[...] = namespace(terms).cumulative_sum(terms, axis=0)
 
 
 def argsort(array: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Searching, selecting and summing in each row of a matrix in one launch, where array code takes several."""
+"""Searching, selecting and summing along a matrix's rows or columns in one launch."""
 
 from typing import Any
 
@@ -32,6 +32,12 @@ def sum_runs(values: Array, starts: Array) -> Array:
     sums = empty((*layers.shape[:2], starts.shape[1]), values)
     _for_each(add_runs, sums, layers, starts)
     return xp.reshape(sums, (*values.shape[:-1], -1))
+
+
+def add_down_columns(heads: Array, tails: Array) -> None:
+    """As `arrays.totals_from_both_ends`."""
+    threads = tuning.GPU_BLOCK_THREADS
+    launch(add_both_ways, -(-heads.shape[1] // threads), threads, heads, tails)
 
 
 def _for_each(kernel: Any, output: Array, *inputs: Array) -> None:
@@ -92,6 +98,21 @@ def _add_runs(values: Output, starts: Integers, sums: Output) -> None:
         sums[row][layer][run] = total
 
 
+def _add_both_ways(heads: Output, tails: Output) -> None:
+    column = np.int64(jit.blockIdx.x) * jit.blockDim.x + jit.threadIdx.x
+    if column < heads.shape[1]:
+        rows = np.int64(heads.shape[0])
+        total = 0.0
+        for i in range(rows):
+            total += heads[rows - 1 - i][column]
+            tails[rows - 1 - i][column] = total
+        total = 0.0
+        for i in range(rows):
+            total += heads[i][column]
+            heads[i][column] = total
+
+
+add_both_ways = cuda_jit(_add_both_ways)
 add_runs = cuda_jit(_add_runs)
 bisect = cuda_jit(_bisect)
 search_left = cuda_jit(_search_left)

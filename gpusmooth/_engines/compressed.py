@@ -17,13 +17,14 @@ from .._backend.arrays import (
     contiguous,
     dot,
     empty,
+    namespace,
     put_rows,
     slices,
     take_rows,
     to_host,
 )
 from .._backend.context import Context
-from .._backend.fusion import elementwise
+from .._backend.fusion import elementwise, stack
 from .._config import host_memory
 from .._local.damping import UNDAMPED_Z_SQUARED, may_need_damping
 from .._local.geometry import Fit
@@ -64,7 +65,7 @@ class Moments(NamedTuple):
     powers: Array  # (b, 2·degree + 1, r)
     at: Array  # (b, t)
     unit: Array  # (b, 1): d at / dx
-    gram: LDL
+    sums: list[Array]  # (b, t) for each power
     least: list[Array]  # (b, t) for each pivot: below this it is not to be trusted
 
 
@@ -129,16 +130,17 @@ class CompressedMatrix(SmootherMatrix):
     def _moments(self, points: Points, weights: Array, sizes: Array) -> Moments:
         xp, terms, near = self.context.xp, self.geometry.method.terms, points.near
         reach = xp.max(points.windows.reach, axis=1, keepdims=True)
-        unit = xp.where(reach > 0, 1.0 / reach, 0.0)
+        unit = _inverse_or_zero(reach)
         powers = [xp.ones_like(points.x), points.x * unit]
         while len(powers) < 2 * terms - 1:
             powers.append(powers[-1] * powers[1])
-        stacked = xp.stack(powers[: 2 * terms - 1], axis=1)
+        stacked = stack(powers[: 2 * terms - 1], axis=1)
         sums = (stacked * weights[:, None, :]) @ points.kernel_weights.mT
-        gram = LDL([sums[:, i + j, :] for i, j in lower_triangle(terms)], terms)
         added = (stacked[:, ::2, near:] * sizes[:, None, :]) @ xp.abs(points.kernel_weights[..., near:]).mT
-        least = LEAST_SHARE * (added + xp.abs(sums[:, ::2, :]))
-        return Moments(stacked, points.at * unit, unit, gram, list(xp.unstack(least, axis=1)))
+        least = _least_pivots(added, sums[:, ::2, :])
+        return Moments(
+            stacked, points.at * unit, unit, list(xp.unstack(sums, axis=1)), list(xp.unstack(least, axis=1))
+        )
 
     def _entries(self, compression: Compression, weights: Weights, batch: Batch, *, slopes: bool) -> Entries:
         """From the normal equations or, if any is unsound, from Gram-Schmidt on the points."""
@@ -146,16 +148,16 @@ class CompressedMatrix(SmootherMatrix):
         point_weights, sizes = self._point_weights(compression, weights, batch)
         moments = self._moments(points, point_weights, sizes)
         terms, near = self.geometry.method.terms, points.near
-        sound = _above(moments.gram.pivots, moments.least) & moments.gram.sound()
+        sound, leverage, *solutions = _influences(
+            moments.sums, moments.least, moments.at, moments.unit, slopes
+        )
         if to_host(xp.all(sound)):
-            readouts = _readouts(moments.at, moments.unit, terms, 1 + slopes)
-            solutions = xp.stack([xp.stack(moments.gram.solve(row), axis=-1) for row in readouts], axis=1)
-            polynomials = solutions @ moments.powers[:, None, :terms, :]
-            leverage = moments.gram.inverse_form(readouts[0])
+            by_output = [stack(solutions[i : i + terms], axis=-1) for i in range(0, len(solutions), terms)]
+            polynomials = stack(by_output, axis=1) @ moments.powers[:, None, :terms, :]
         else:
             polynomials, leverage, sound = self._by_gram_schmidt(points, point_weights, sizes, slopes=slopes)
         if self.geometry.damped:
-            sound &= ~may_need_damping(leverage, moments.gram.pivots[0])
+            sound &= ~may_need_damping(leverage, moments.sums[0])
         polynomials *= points.kernel_weights[:, None, ...]
         polynomials[..., :near] *= point_weights[:, None, None, :near]
         matrices = xp.reshape(polynomials, (len(batch.tiles), -1, polynomials.shape[-1]))
@@ -254,10 +256,8 @@ class CompressedMatrix(SmootherMatrix):
             points = compression.points(batch)
             point_weights, sizes = self._point_weights(compression, weights, batch)
             moments = self._moments(points, point_weights, sizes)
-            pivots, least = moments.gram.pivots, moments.least
-            sound = _above(pivots, [OWN_WEIGHTS_MARGIN * limit for limit in least])
-            if not (method.adaptive or method.kernel.compact):
-                least = [xp.maximum(a, LEAST_GAUSSIAN_PIVOT * b) for a, b in zip(least, pivots, strict=True)]
+            fixed_gaussian = not (method.adaptive or method.kernel.compact)
+            sound, *least = _for_own_weights(moments.sums, moments.least, fixed_gaussian)
             kernel = points.kernel_weights
             kernel[..., : points.near] *= point_weights[:, None, : points.near]
             return kernel, points.near, moments._replace(least=least), sound, ~to_host(sound)
@@ -390,6 +390,42 @@ class CompressedMatrix(SmootherMatrix):
         hand_over(self, self._on_true_rows, outputs, self._each_target(unsound), compute)
 
 
+@elementwise
+def _inverse_or_zero(reach: Array) -> Array:
+    return namespace(reach).where(reach > 0, 1.0 / reach, 0.0)
+
+
+@elementwise
+def _least_pivots(added: Array, sums: Array) -> Array:
+    return LEAST_SHARE * (added + namespace(sums).abs(sums))
+
+
+def _factorised(sums: Sequence[Array]) -> LDL:
+    terms = len(sums) // 2 + 1
+    return LDL([sums[i + j] for i, j in lower_triangle(terms)], terms)
+
+
+@elementwise
+def _influences(
+    sums: list[Array], least: list[Array], at: Array, unit: Array, slopes: bool
+) -> tuple[Array, ...]:
+    """Where `Moments` are sound, the leverage, and for each output the coefficients of a row's influence."""
+    gram = _factorised(sums)
+    readouts = _readouts(at, unit, len(least), 1 + slopes)
+    coefficients = [each for readout in readouts for each in gram.solve(readout)]
+    return _above(gram.pivots, least) & gram.sound(), gram.inverse_form(readouts[0]), *coefficients
+
+
+@elementwise
+def _for_own_weights(sums: list[Array], least: list[Array], fixed_gaussian: bool) -> tuple[Array, ...]:
+    """Where `Moments` leave a margin for columns' own weights, and then the least pivots under those."""
+    xp, pivots = namespace(sums[0]), _factorised(sums).pivots
+    sound = _above(pivots, [OWN_WEIGHTS_MARGIN * limit for limit in least])
+    if fixed_gaussian:
+        least = [xp.maximum(a, LEAST_GAUSSIAN_PIVOT * b) for a, b in zip(least, pivots, strict=True)]
+    return sound, *least
+
+
 def _above(pivots: Sequence[Array], least: Sequence[Array]) -> Array:
     sound: Array = pivots[0] > least[0]
     for pivot, limit in zip(pivots[1:], least[1:], strict=True):
@@ -407,7 +443,7 @@ def _readouts(at: Any, unit: Any, terms: int, outputs: int) -> list[list[Any]]:
 def _solve(terms: int, outputs: int, damped: bool, at: Any, unit: Any, sound: Any, *arrays: Any) -> Any:
     """From the least pivots, the moments and the right-hand sides: the outputs, and where doubtful."""
     least, sums, right = arrays[:terms], arrays[terms:-terms], arrays[-terms:]
-    systems = LDL([sums[i + j] for i, j in lower_triangle(terms)], terms)
+    systems = _factorised(sums)
     coefficients, readouts = systems.solve(right), _readouts(at, unit, terms, outputs)
     fits = [coefficients[0], *(0.0 * coefficients[0] for _ in range(1, outputs))]
     for j, readout in enumerate(readouts):

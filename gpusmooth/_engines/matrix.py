@@ -77,9 +77,11 @@ class SmootherMatrix:
         return self.columns > 1 and not self.context.on_host and self.geometry.method.on_a_line
 
     def tile_start_pairs(self) -> float:
+        several = self.geometry.method.predictors > 1
         if self.context.on_host:
-            several = self.geometry.method.predictors > 1
             return tuning.SPATIAL_TILE_START_PAIRS if several else tuning.TILE_START_PAIRS
+        if several:
+            return tuning.GPU_SPATIAL_TILE_START_PAIRS
         return tuning.GPU_STACKED_START_PAIRS if self._stacks_tiles else tuning.GPU_TILE_START_PAIRS
 
     def tile_size(self) -> TileSize:

@@ -26,13 +26,14 @@ from .._backend.arrays import (
     matmul_into,
     namespace,
     positions,
-    running_totals,
     searchsorted,
     slices,
     take_rows,
     to_host,
+    totals_from_both_ends,
 )
 from .._backend.context import Context
+from .._backend.fusion import elementwise
 from .._local.geometry import Geometry
 from .._local.kernels import GAUSSIAN_CUT, Kernel, Windows, kernel_weights
 from .._local.method import Method
@@ -260,17 +261,15 @@ class Compression:
             heads, tails = xp.unstack(
                 xp.reshape(sums[first : first + 2 * length * across, ...], (2, length, -1), copy=False)
             )
-            running_totals(heads[::-1, :], tails[::-1, :])
-            running_totals(heads, heads)
+            totals_from_both_ends(heads, tails)
             first += 2 * length * across
         return sums
 
     def _basis(self, leaves: Array, cells: Array) -> Array:
         """For (length, cells) leaves, the (length·cells, proxies, rows) polynomials times the weights."""
         xp, weights = self._context.xp, take_rows(self._weights, leaves)
-        offsets = take_rows(self._x, leaves) - take_rows(self._centres, cells)[:, None]
-        radii = take_rows(self._radii, cells)[:, None]
-        t = xp.where((radii > 0) & (weights > 0), offsets / radii, 0.0)
+        centres, radii = (take_rows(each, cells)[:, None] for each in (self._centres, self._radii))
+        t = _across_cell(take_rows(self._x, leaves), centres, radii, weights)
         basis = lagrange(t, self._points, self._factors)
         basis *= weights[..., None, :]
         return xp.reshape(basis, (-1, self.proxies, self._leaf))
@@ -302,10 +301,11 @@ class Compression:
         near = kernel_weights(self._kernel, abs_in_place(differences(x, at)), windows.as_columns())
 
         origin = at[:, :1]
-        centres = (take_rows(self._centres, batch.cells) - origin)[..., None]
-        proxies = centres + take_rows(self._radii, batch.cells)[..., None] * self._points
-        sides = xp.broadcast_to(xp.astype(batch.sides, xp.float64)[..., None], proxies.shape)
-        proxies, sides = (xp.reshape(array, (len(batch.tiles), -1)) for array in (proxies * sides**2, sides))
+        centres, radii = (take_rows(each, batch.cells)[..., None] for each in (self._centres, self._radii))
+        proxies, sides = (
+            xp.reshape(array, (len(batch.tiles), -1))
+            for array in _proxies(centres, radii, batch.sides[..., None], self._points, origin[..., None])
+        )
         distances = differences(proxies, at - origin)
         if has_kink(self._kernel):
             distances *= sides[:, None, :]
@@ -313,6 +313,19 @@ class Compression:
         far = kernel_weights(self._kernel, distances, endless.as_columns())
         weights = xp.concat([near, far], axis=-1)
         return Points(weights, xp.concat([x - origin, proxies], axis=1), at - origin, windows, x.shape[1])
+
+
+@elementwise
+def _across_cell(x: Array, centre: Array, radius: Array, weight: Array) -> Array:
+    """From −1 to 1."""
+    return namespace(x).where((radius > 0) & (weight > 0), (x - centre) / radius, 0.0)
+
+
+@elementwise
+def _proxies(centre: Array, radius: Array, side: Array, points: Array, origin: Array) -> tuple[Array, Array]:
+    """A cell's `points` from the origin, and the side of the target for each. Padding has 0 for both."""
+    side = namespace(side).astype(side, points.dtype) + 0.0 * points
+    return ((centre - origin) + radius * points) * (side * side), side
 
 
 def _in_runs(array: Array, length: int, fill: float | None = None) -> Array:

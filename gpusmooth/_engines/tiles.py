@@ -42,8 +42,11 @@ def products_in_a_pass(work: Workload) -> int:
 def gpu_shared_seconds(work: Workload, setup_ns: float, weight_ns: float) -> float:
     columns = products_in_a_pass(work) * work.features
     pair_ns = weight_ns + tuning.GPU_PRODUCT_PAIR_NS * columns
-    fit_ns = tuning.GPU_TARGET_NS + (work.window + tuning.GPU_TILE_MARGIN_ROWS) * pair_ns
-    fit_ns += search_ns(work)  # the host finds the tiles
+    if work.method.predictors == 1:
+        fit_ns = tuning.GPU_TARGET_NS + (work.window + tuning.GPU_TILE_MARGIN_ROWS) * pair_ns
+    else:
+        rows = min(tile_rows(work) + tuning.GPU_SPATIAL_TILE_START_PAIRS**0.5, work.rows)
+        fit_ns = tuning.TREE_TARGET_NS + rows * pair_ns  # the host puts the targets in order
     inspecting = work.inspected_pairs * tuning.GPU_SQUARES_PAIR_NS
     handling = tuning.GPU_SHARED_CELL_SHARE * columns * work.cells_ns
     return 1e-9 * (setup_ns + inspecting + work.local_fits * fit_ns + handling)
