@@ -16,6 +16,7 @@ SEARCH_ROW_NS = 10.0  # for a target's neighbours in several predictors, for eac
 SEARCH_TARGET_NS = 8000.0  # the most that this takes, since tiles discard far rows
 SEARCHED_CELLS = 4e6  # shared tiles search again for each block of features, which holds about this many
 SHARED_SETUP_NS = 2e5  # for each matrix product that a pass needs
+TILE_TARGET_NS = 1000.0  # NumPy's overheads for a tile in one predictor, shared by its targets
 SHARED_WEIGHT_NS = 4.0  # making one pair of one of those matrices
 SHARED_PREDICTOR_NS = 1.5  # and more for each predictor after the first
 PRODUCT_PAIR_NS = 0.035  # multiplying it by one float64 column
@@ -60,7 +61,7 @@ COLUMN_RIM_NS = 1.2  # and more for the root of the gaps in its window
 COLUMN_LEAST_GAIN_SECONDS = 0.05  # over matrix products, for which a job waits for numba
 LOOP_SQUARES_PAIR_NS = 0.5
 LOOP_TRACES_PAIR_NS = 2.0
-TOP_K_SAVED_SHARE = 0.25  # of the time for tiles in several predictors, which the compiled top-k saves
+TOP_K_SAVED_SHARE = 0.45  # of the time for tiles in several predictors, which the compiled top-k saves
 
 # Estimates for a GPU
 
@@ -123,6 +124,7 @@ MOMENT_ROWS = 4096  # whose products of terms stay in cache
 GRAM_SCHMIDT_CELLS = 2**20  # (term, window, row) triples that are orthogonalised at once
 NEIGHBOR_SPARSE_SHARE = 0.04  # of cells stored, below which a sparse L multiplies y as it is
 MOST_TREE_PREDICTORS = 6  # with more, a matrix product finds neighbours sooner than a k-d tree
+MOST_DIFFERENCED_PREDICTORS = 5  # with more, it also gives the distances in wide windows sooner
 TREE_LEAF_ROWS = 32
 TOP_K_PRODUCT_PAIRS = 2**21  # distances from one such product
 TOP_K_GROUP_ROWS = 8  # that are first judged by the nearest of them
@@ -139,6 +141,7 @@ GPU_BATCH_START_PAIRS = 10_000_000
 SLAB_PADDING = 1.15  # the factor by which cells may grow, to have their running sums taken together
 GPU_SLAB_PADDING = 2.5
 GATHERED_CELLS = 2**18  # rows and far sums for one product, which stay in cache
+GATHERED_ROWS_SHARE = 0.8  # a tile in several predictors that reaches more takes all rows
 UNTILED_ROWS = 512  # so few are not worth cutting up in several predictors
 IN_PLACE_COLUMNS = 1024  # of a table, in one product with a tile
 IN_PLACE_CELLS = 2**18  # that are gathered for it, or that it gives

@@ -24,6 +24,12 @@ def search_ns(work: Workload) -> float:
     return min(tuning.SEARCH_ROW_NS * work.rows, tuning.SEARCH_TARGET_NS)
 
 
+def _overheads_ns(work: Workload) -> float:
+    """Of the many small tiles along one predictor. A short series has just one."""
+    banded = work.method.predictors == 1 and work.rows * work.targets > tuning.TILE_START_PAIRS
+    return banded * work.local_fits / work.passes * work.candidates * tuning.TILE_TARGET_NS
+
+
 def tile_rows(work: Workload) -> float:
     """The rows that a tile of targets reaches on the CPU. In many predictors that is all of them."""
     root = 1 / work.method.predictors
@@ -72,7 +78,9 @@ class SharedTiles(SmootherMatrix):
             return gpu_shared_seconds(work, tuning.GPU_ARRAY_SETUP_NS, tuning.GPU_ARRAY_WEIGHT_NS)
         products = products_in_a_pass(work)
         pairs = work.local_fits * tile_rows(work)
-        blocks = 1 + work.features * work.longest / tuning.SEARCHED_CELLS
+        blocks = 1.0
+        if not (work.method.predictors > 1 and work.one_matrix and work.plain_fit):  # else fitted in place
+            blocks += work.features * work.longest / tuning.SEARCHED_CELLS
         kept = 8 * products * pairs < work.passes * HOST_MEMORY / 4
         weighings = 1.0 if kept else max(blocks - 1, 1.0)
         geometry_ns = (
@@ -80,6 +88,7 @@ class SharedTiles(SmootherMatrix):
             + weighings * pairs * tuning.SHARED_PREDICTOR_NS * (work.method.predictors - 1)
             + work.local_fits * search_ns(work) * blocks
             + work.inspected_pairs * tuning.SQUARES_PAIR_NS
+            + _overheads_ns(work)
         )
         feature_ns = (
             products * pairs * tuning.PRODUCT_PAIR_NS / (2 if work.float32 and work.one_matrix else 1)
@@ -130,7 +139,7 @@ class OwnTiles(SmootherMatrix):
         pair_ns = tuning.OWN_PAIR_NS + tuning.OWN_PREDICTOR_NS * method.predictors
         pairs = tile_rows(work) - tuning.TILE_MARGIN_ROWS / 2 * (method.predictors == 1)
         fit_ns = tuning.OWN_TERM_NS * method.terms + pairs * pair_ns + search_ns(work)
-        return own_windows_seconds(work, fit_ns, tuning.SQUARES_PAIR_NS)
+        return own_windows_seconds(work, fit_ns, tuning.SQUARES_PAIR_NS) + 1e-9 * _overheads_ns(work)
 
     @staticmethod
     def blocking(work: Workload, context: Context) -> Blocking:

@@ -17,17 +17,17 @@ from .._backend.arrays import (
     gather,
     is_host,
     namespace,
-    norm,
     positions,
     searchsorted,
     slices,
     to_device_of,
     to_host,
 )
-from .._local.geometry import Geometry, Tile, wrapped
-from .._local.kernels import Windows, window_rule
+from .._local.geometry import Geometry, Tile
+from .._local.kernels import Windows
 from .._local.neighbors import SortedSearch
 from .._local.pipeline import NeighborSearch, TopK
+from .spatial import SpatialGroups
 
 # A GPU multiplies matrices a third faster if their rows start and end on multiples of 16 bytes.
 ALIGNMENT = 4
@@ -94,13 +94,11 @@ class Tiling:
             # A surface's few vertices lie all over the rows, so no tile of them could leave any out.
             scattered = geometry.method.interpolate and 8 * geometry.neighbors[0] > rows
             large = rows > tuning.UNTILED_ROWS and rows * targets > size.start_pairs
-            if groups == 1 and large and not scattered:
-                self._host_x = np.concatenate([to_host(axis) for axis in geometry.x])
-                host_at = np.concatenate([to_host(axis) for axis in geometry.at])
-                order = _spatial_order(host_at)
-                self._host_at = host_at[:, order]
-                self._order = to_device_of(order, geometry.at[0])
-                self._places = to_device_of(np.argsort(order), geometry.at[0])
+            spatial = SpatialGroups(geometry) if groups == 1 and large and not scattered else None
+            if spatial is not None and spatial.leave_out_rows():
+                self._spatial = spatial
+                self._order = to_device_of(spatial.order, geometry.at[0])
+                self._places = to_device_of(np.argsort(spatial.order), geometry.at[0])
                 geometry = geometry._replace(at=tuple(gather(axis, self._order) for axis in geometry.at))
             else:
                 self._stacks = [Stack.of(tile, groups, rows) for tile in whole_rows(geometry, size)]
@@ -115,7 +113,7 @@ class Tiling:
         if self._stacks is not None:
             yield self._stacks, 1.0
             return
-        stacks = self._spatial_stacks()
+        stacks = self._spatial_stacks(self._spatial)
         while some := list(islice(stacks, STACKS_AT_ONCE)):
             yield some, sum(len(each.targets) for each in some) / self.geometry.at[0].shape[1]
 
@@ -130,53 +128,14 @@ class Tiling:
     def from_tile_order(self, array: Array) -> Array:
         return array if self._order is None else gather(array, self._places)
 
-    def _spatial_stacks(self) -> Iterator[Stack]:
-        """Halve the targets again and again as in a k-d tree, each time discarding the rows out of reach."""
-        x, at, geometry, method = self._host_x, self._host_at, self.geometry, self.geometry.method
-        q = int(geometry.neighbors[0])
-        factor = geometry.bandwidth_factors()[0]
-        window = window_rule(method.kernel, method.adaptive, np.where, np.hypot)
-        floor = float(to_host(geometry.least_bandwidth())[0, 0])
-        periods = [
-            (i, to_host(period)) for i, period in enumerate(geometry.periods() or ()) if period is not None
-        ]
-        pending = [(0, at.shape[1], np.arange(x.shape[1]))]
-        while pending:
-            first, last, rows = pending.pop()
-            low = at[:, first:last].min(axis=1, keepdims=True)
-            high = at[:, first:last].max(axis=1, keepdims=True)
-            points = x[:, rows]
-            for i, period in periods:  # each row is taken on the turn nearest to these targets
-                centre = (low[i] + high[i]) / 2
-                points[i] = centre + wrapped(points[i] - centre, period[0])
-            # Moving a target changes its distance to any k-th row by no more than the move.
-            bound = np.asarray(norm(list(points - (low + high) / 2))) + math.dist(low[:, 0], high[:, 0]) / 2
-            h = np.partition(bound, q - 1)[q - 1] if method.adaptive else np.float64(1.0)
-            reach = max(h * method.adaptive, window(max(h * factor, floor), bound.min(), 0.0)[1]) * (1 + 1e-5)
-            within = np.asarray(norm(list(points - np.clip(points, low, high))) <= reach)
-            rows = rows[within] if within.any() else rows[:1]
-            if last - first > tuning.TILE_TARGETS and (last - first) * len(rows) > self._size.start_pairs:
-                middle = first + (last - first) // 2
-                pending += [(middle, last, rows), (first, middle, rows)]
-                continue
-            if len(rows) > 0.8 * x.shape[1]:  # gathering them would cost more than the others do
-                rows = np.arange(x.shape[1])
-            index = ALL if len(rows) == x.shape[1] else to_device_of(rows, geometry.x[0])
-            for part in slices(last - first, self._size.most_pairs // len(rows)):
+    def _spatial_stacks(self, groups: SpatialGroups) -> Iterator[Stack]:
+        x = self.geometry.x[0]
+        for first, last, rows in groups.groups(self._size.start_pairs):
+            index = ALL if rows is None else to_device_of(rows, x)
+            for part in slices(
+                last - first, self._size.most_pairs // (x.shape[1] if rows is None else len(rows))
+            ):
                 yield Stack.of(Tile(slice(first + part.start, first + part.stop), index), 1, x.shape[1])
-
-
-def _spatial_order(at: HostArray) -> HostArray:
-    """Order (d, m) targets so that halving the order again and again gives compact groups."""
-    order = np.arange(at.shape[1])
-    pending = [order]
-    while pending:
-        part = pending.pop()
-        if len(part) > tuning.TILE_TARGETS:
-            points = at[:, part]
-            part[:] = part[np.argpartition(points[np.ptp(points, axis=1).argmax()], len(part) // 2)]
-            pending += [part[: len(part) // 2], part[len(part) // 2 :]]
-    return order
 
 
 def whole_rows(geometry: Geometry, size: TileSize) -> list[Tile]:

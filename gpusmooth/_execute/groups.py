@@ -12,7 +12,7 @@ from .._backend.arrays import HostArray
 from .._config import Settings, settings
 from .._engines import ENGINES
 from .._engines.columns import NumbaColumns
-from .._engines.numba import NumbaLoops, NumbaOwnTiles
+from .._engines.numba import NumbaLoops
 from .._engines.protocol import Engine, Workload
 from .._engines.tiles import OwnTiles
 from .._local.method import Method
@@ -163,7 +163,7 @@ def _shared_group(
     if shared.seconds and own.seconds:  # neither was asked for by name
         if work.method.family != "gaussian":
             gains = work.features > 1  # their likelihoods can then be summed over a few points
-        elif own.engine in (OwnTiles, NumbaOwnTiles) and work.one_matrix and work.features == whole.features:
+        elif own.engine is OwnTiles and work.one_matrix and work.features == whole.features:
             gains = True  # the same tiles, with less to do for each
         elif work.features == 1 < whole.features and work.method.predictors > 1:
             gains = False  # the same tiles, but without company

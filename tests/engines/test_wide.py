@@ -41,3 +41,19 @@ def test_a_table_is_multiplied_in_place_as_it_is_in_blocks(engine, rows, span):
     options = {"at": x[:300], "span": span}
     with use_engines(engine):
         assert_allclose(gs.loess(x, y, **options), gs.loess(x, np.asfortranarray(y), **options), atol=1e-12)
+
+
+@pytest.mark.parametrize("kernel", ["tricube", "uniform", "triangular", "gaussian"])
+@pytest.mark.parametrize("layout", ["genotypes", "far clusters", "repeats"])
+def test_distances_from_a_product_lose_nothing(layout, kernel):
+    rng = np.random.default_rng(0)
+    x = {
+        "genotypes": rng.integers(0, 3, (200, 9)) * 0.1,
+        "far clusters": rng.random((200, 9)) + 1e5 * rng.integers(0, 2, (200, 1)),
+        "repeats": rng.random((3, 9))[rng.integers(0, 3, 200)],
+    }[layout]
+    y, options = rng.normal(size=(200, 2)), {"kernel": kernel, "degree": 0, "span": 0.2, "normalize": False}
+    with use_engines("wide_shared_tiles"):
+        fit = gs.loess(x, y, **options)
+    with use_engines("shared_tiles"):
+        assert_allclose(fit, gs.loess(x, y, **options), rtol=0, atol=1e-11)
