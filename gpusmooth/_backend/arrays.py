@@ -101,6 +101,8 @@ def gather(array: Array, index: Index) -> Array:
         index = index.starts[:, None] + positions(index.width, array)
     if index.ndim == 1:
         return xp.take(array, index, axis=1)
+    if isinstance(array, np.ndarray) and len(array) == 1:
+        return take_rows(array[0], index)
     if xp is np or is_cupy(array):
         array = unrepeated(array)
     groups, rows, *rest = array.shape

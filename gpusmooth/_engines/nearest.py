@@ -11,6 +11,7 @@ from .._backend.arrays import (
     ALL,
     Array,
     HostArray,
+    column_dots,
     empty,
     gather,
     is_host,
@@ -95,24 +96,36 @@ class ProductSearch:
 
     def __init__(self, x: Array, at: Array, context: Context) -> None:
         self._context = context
-        xp, (predictors, self._rows) = context.xp, x.shape
+        xp, self._rows = context.xp, x.shape[1]
         self._at = at
-        self._sizes = xp.sum(at * at, axis=0)
+        self._sizes = column_dots(at, at)
         # The padding lets `_smallest` divide the columns into groups, and those into groups.
         unit = tuning.TOP_K_GROUP_ROWS
         while unit * tuning.TOP_K_GROUP_ROWS**3 < self._rows:
             unit *= tuning.TOP_K_GROUP_ROWS
-        self._double = xp.zeros((predictors + 1, -(-self._rows // unit) * unit), device=context.device)
-        self._double[:-1, : self._rows] = -2.0 * x
-        self._double[-1, : self._rows] = xp.sum(x * x, axis=0)
+        self._columns = -(-self._rows // unit) * unit
+        self._x = x
+        self._terms: dict[Any, Array] = {}
         # A GPU may be set to multiply float32 with fewer digits than the bounds below allow for.
-        single = context.on_host and max(xp.max(xp.abs(x)), xp.max(xp.abs(at))) < MOST_SINGLE
-        self._single = xp.astype(self._double, xp.float32) if single else self._double
+        single = context.on_host and max(_largest(x), _largest(at)) < MOST_SINGLE
+        self._first_dtype = xp.float32 if single else xp.float64
+        self._terms_of_rows(self._first_dtype)
         self.order: HostArray = np.arange(at.shape[1])
+
+    def _terms_of_rows(self, dtype: Any) -> Array:
+        """−2·x and |x|². Most searches never need them in float64."""
+        if dtype not in self._terms:
+            x, context = self._x, self._context
+            terms = context.xp.zeros((x.shape[0] + 1, self._columns), dtype=dtype, device=context.device)
+            terms[:-1, : self._rows] = x
+            terms *= -2.0
+            terms[-1, : self._rows] = column_dots(x, x)
+            self._terms[dtype] = terms
+        return self._terms[dtype]
 
     def nearest(self, targets: HostArray, k: int, *, precise: bool) -> Candidates:
         context, xp = self._context, self._context.xp
-        right = self._double if precise else self._single
+        right = self._terms_of_rows(xp.float64 if precise else self._first_dtype)
         terms, columns = right.shape
         index = context.put(targets)
         left = xp.ones((len(targets), terms), dtype=right.dtype, device=context.device)
@@ -136,6 +149,11 @@ class ProductSearch:
         return Candidates(
             targets, xp.minimum(xp.concat(rows), self._rows - 1), xp.where(xp.isfinite(bounds), bounds, 0.0)
         )
+
+
+def _largest(values: Array) -> float:
+    xp = namespace(values)
+    return max(float(xp.max(values)), -float(xp.min(values)))
 
 
 def _smallest(values: Array, k: int) -> Array:

@@ -156,6 +156,7 @@ class _SparseMatrix(SmootherMatrix):
 
     def fit_into(self, y: Array, out: Array) -> None:
         """Set the (m, k) `out` to L·y, for contiguous or CSR (n, k) values. Nothing else as large is made."""
+        self._room = 0  # no later block will need L again
         self._multiply(y, Fit(out[None, ...]))
 
     def _multiply(self, y: Any, out: Fit) -> None:
