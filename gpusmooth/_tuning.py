@@ -44,8 +44,8 @@ PRODUCT_SEARCH_PAIR_NS = 0.5  # selecting among distances from a matrix product
 NEIGHBOR_NS = 4.0  # weighing a neighbour, for each predictor
 NEIGHBOR_MOMENT_SOLVES = 4.0  # making the matrices for moments takes as long as this many solves
 LONG_TILE_SAVED_SHARE = 0.2  # of the time for tiles in several predictors, if they are wide
-LONG_TILE_MOST_SAVED_SHARE = 0.6  # and if their rows have many terms or columns
-NEIGHBOR_PRODUCT_NS = 0.2  # multiplying its entry by one float64 column
+LONG_TILE_MOST_SAVED_SHARE = 0.6  # and if their rows have many predictors, terms or columns
+NEIGHBOR_PRODUCT_NS = 0.4  # multiplying its entry by one float64 column
 SCAN_CELL_NS = 0.5  # looking for gaps
 
 # Estimates for numba
@@ -118,6 +118,7 @@ DENSITY_SAMPLE_TARGETS = 128  # one in this many counts the rows in its fixed wi
 UNSHARED_MOMENT_COLUMNS = 3  # so few robust columns are solved one by one, sooner than by sparse moments
 LONG_TILE_TARGETS = 128  # repay the products of a wide tile's terms
 LONG_TILE_LEAST_PAIRS = 2**17  # in so many targets, below which ordinary tiles do as well
+LONG_TILE_LEAST_DIFFERENCES = 10**6  # of coordinates, from which their product for distances pays
 LONG_TILE_ROW_CELLS = 1e5  # in the coordinates and terms of a tile's rows, from which it has too few targets
 WEIGHING_PAIRS = 2**17  # of a long tile at once; with fewer, threads wait for the GIL
 MOMENT_ROWS = 4096  # whose products of terms stay in cache

@@ -86,6 +86,14 @@ class WideOwnTiles(_LongTiles):
 def _saved_share(work: Workload, columns: int) -> float:
     """Of the generic tiles' time for a geometry. Below 0 if they are small enough as they are."""
     rows = tile_rows(work)
+    differences = work.local_fits * rows * work.method.predictors
+    # With far more columns than rows, the product with y takes all the time.
+    if (
+        differences > tuning.LONG_TILE_LEAST_DIFFERENCES
+        and columns < 10 * rows
+        and _takes_product(work.method)
+    ):
+        return tuning.LONG_TILE_MOST_SAVED_SHARE
     if min(work.local_fits, tuning.LONG_TILE_TARGETS) * rows < tuning.LONG_TILE_LEAST_PAIRS:
         return -1.0
     cells = rows * (2 + work.method.predictors + work.method.terms**2)

@@ -122,7 +122,8 @@ class TableBlocks:
         block = columns.read(
             slice(0, columns.count), Context.host(context.memory) if sorts_on_host else context
         )
-        points = tuple(contiguous(block[..., i]) for i in range(columns.count))
+        # Several predictors are copied anyway, when they are put on one scale.
+        points = tuple(namespace(block).unstack(contiguous(block) if columns.count == 1 else block, axis=-1))
         found = sort_points(points, self._method, look=True)
         if not sorts_on_host:
             return found
