@@ -45,7 +45,8 @@ NEIGHBOR_NS = 4.0  # weighing a neighbour, for each predictor
 NEIGHBOR_MOMENT_SOLVES = 4.0  # making the matrices for moments takes as long as this many solves
 LONG_TILE_SAVED_SHARE = 0.2  # of the time for tiles in several predictors, if they are wide
 LONG_TILE_MOST_SAVED_SHARE = 0.6  # and if their rows have many predictors, terms or columns
-NEIGHBOR_PRODUCT_NS = 0.4  # multiplying its entry by one float64 column
+NEIGHBOR_PRODUCT_NS = 0.2  # multiplying its entry by one float64 column,
+NEIGHBOR_CACHED_CELLS = 2**18  # or twice that if a window holds more cells of y than this
 SCAN_CELL_NS = 0.5  # looking for gaps
 
 # Estimates for numba

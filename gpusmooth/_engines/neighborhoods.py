@@ -290,6 +290,8 @@ class SparseNeighborhoods(_SparseMatrix):
             return _seconds(work, _search_ns(work), work.features * work.passes, 0.0)
         products = products_in_a_pass(work)
         pair_ns = tuning.NEIGHBOR_PRODUCT_NS / (2 if work.float32 else 1)
+        if work.window * work.features > tuning.NEIGHBOR_CACHED_CELLS:
+            pair_ns *= 2
         column_ns = products * work.window * pair_ns + (products - 1) * tuning.SOLVE_PRODUCT_NS
         solves = work.candidates * (1 if work.one_matrix else tuning.NEIGHBOR_MOMENT_SOLVES)
         return _seconds(work, work.candidates * _search_ns(work), solves, column_ns)
