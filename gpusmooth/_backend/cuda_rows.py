@@ -26,12 +26,12 @@ def take_from_rows(array: Array, index: Array) -> Array:
 
 
 def sum_runs(values: Array, starts: Array) -> Array:
-    """The (g, ..., r) sums of (g, ..., n) values from each of (g or 1, r) starts to the next, or the end."""
+    """The (g, ..., r) sums of (g or 1, ..., n) values from (g or 1, r) starts to the next, or the end."""
     xp = namespace(values)
     layers = xp.reshape(contiguous(values), (values.shape[0], -1, values.shape[-1]))
-    sums = empty((*layers.shape[:2], starts.shape[1]), values)
+    sums = empty((max(values.shape[0], starts.shape[0]), layers.shape[1], starts.shape[1]), values)
     _for_each(add_runs, sums, layers, starts)
-    return xp.reshape(sums, (*values.shape[:-1], -1))
+    return xp.reshape(sums, (sums.shape[0], *values.shape[1:-1], -1))
 
 
 def add_down_columns(heads: Array, tails: Array) -> None:
@@ -92,9 +92,10 @@ def _add_runs(values: Output, starts: Integers, sums: Output) -> None:
         stop = np.int64(values.shape[2])
         if run + 1 < len(own):
             stop = own[run + 1]
+        terms = values[min(row, len(values) - 1)][layer]
         total = 0.0
         for i in range(own[run], stop):
-            total += values[row][layer][i]
+            total += terms[i]
         sums[row][layer][run] = total
 
 

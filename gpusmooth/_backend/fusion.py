@@ -19,8 +19,10 @@ MOST_INPUTS = 44
 def elementwise(formula: Formula) -> Formula:
     """Make a function one kernel on CuPy arrays, by `cupy.fuse`. Other arrays get the function as it is.
 
-    It may use operators and elementwise functions, end in a sum, and call others of its kind. It returns an
-    array or a tuple of them. On a GPU all of those have the shape to which all arguments broadcast.
+    It may use operators and elementwise functions, and call others of its kind. It returns an array or a
+    tuple of them, which on a GPU all have the shape to which the arguments broadcast. It may end in a sum if
+    it has several inputs; CuPy would hand a sum over one to CUB, which cannot compile every formula.
+
     Arguments are positional. Arrays and floats, also within sequences, are the kernel's inputs. Any other
     value is compiled in.
     """

@@ -20,12 +20,7 @@ MEAN_ROOT = 0.82218
 def robust_scale(size: Array, count: Array) -> Array:
     """The (k,) deviation behind (q, k) sizes of errors, of which all but `count` are 0."""
     # A mean of roots resists outliers nearly as a median does, without sorting.
-    return _scale_from_roots(_sum_of_roots(size), count)
-
-
-@elementwise
-def _sum_of_roots(size: Array) -> Array:
-    return column_sums(namespace(size).sqrt(size))
+    return _scale_from_roots(column_sums(namespace(size).sqrt(size)), count)
 
 
 @elementwise

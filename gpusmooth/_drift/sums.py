@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._backend.arrays import ALL, Array, Index, column_dots, is_host, namespace
+from .._backend.arrays import ALL, Array, Index, column_dots, is_cupy, is_host, namespace
 from .._backend.fusion import elementwise
 from .._data.arrays import as_floats
 
@@ -17,9 +17,10 @@ def column_sums(values: Array) -> Array:
     return xp.ones_like(values[:, 0]) @ values if is_host(values) else xp.sum(values, axis=0)
 
 
-@elementwise
 def column_counts(flags: Array) -> Array:
     xp = namespace(flags)
+    if is_cupy(flags):
+        return xp.sum(flags, axis=0, dtype=xp.float64)
     return as_floats(xp.sum(xp.astype(flags, xp.int32), axis=0, dtype=xp.int32))
 
 

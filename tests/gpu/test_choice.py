@@ -99,7 +99,7 @@ def test_the_self_test_runs_each_of_our_kernels_and_cublas_once_a_process(imitat
     imitation.counts.clear()
     with gs.config(compiled=False):
         gs.which_device()
-    assert {"fit_targets", "write_entries", "_select_middles", "bisquare", "products"} <= set(
+    assert {"fit_targets", "write_entries", "_select_middles", "bisquare_weights", "products"} <= set(
         imitation.counts
     )
     monkeypatch.setattr(cuda, "loops", None)

@@ -98,6 +98,8 @@ class Kernel:
         self.name = name
         if not name.startswith("cupy"):
             _skipped_compilations[source]()  # g++ accepts code that NVRTC refuses
+        if re.search(r"_pre_map\([\w ]+\) \{", source):
+            raise RuntimeError(f"a real card would give {name}, a fused sum of one input, to CUB")
         # Threads that never meet can run one after another, which is much faster than as fibres.
         self._cooperates = bool(re.search(r"__sync|__shfl|__any|__ballot", source))
         source = re.sub(r"extern __shared__ ([^;]*)\[\];", r"static \1[48 * 1024];", source)
