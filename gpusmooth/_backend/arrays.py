@@ -273,6 +273,11 @@ def clipped(values: Array, low: Array | float, high: Array | float) -> Array:
     return xp.clip(values, low, high) if is_host(values) else xp.minimum(xp.maximum(values, low), high)
 
 
+@elementwise
+def midway(low: Array, high: Array) -> Array:
+    return 0.5 * low + 0.5 * high  # their sum may overflow
+
+
 def abs_in_place(array: Array) -> Array:
     return np.abs(array, out=array) if isinstance(array, np.ndarray) else namespace(array).abs(array)
 

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, compiles, gather, namespace, partition, to_device_of
-from .fusion import elementwise
+from .arrays import Array, compiles, gather, midway, namespace, partition, to_device_of
 
 
 def median(sizes: Array, counts: Any = None) -> Array:
@@ -26,9 +25,4 @@ def median(sizes: Array, counts: Any = None) -> Array:
         counts = to_device_of(counts, sizes)[:, None]
         ranks = xp.concat([xp.maximum(counts - 1, 0), counts], axis=1) // 2
         lower, upper = xp.unstack(gather(xp.sort(sizes, axis=1, stable=False), ranks), axis=1)
-    return _midway(lower, upper)
-
-
-@elementwise
-def _midway(lower: Array, upper: Array) -> Array:
-    return 0.5 * (lower + upper)
+    return midway(lower, upper)

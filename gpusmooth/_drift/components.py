@@ -8,7 +8,8 @@ import numpy as np
 
 from .._backend.arrays import Array, HostArray, to_host
 from .._data.arrays import as_floats
-from .blend import Blend, Candidates
+from .blend import Blend
+from .candidates import Candidates
 from .fit import DriftModel
 from .readings import LEAST_NOISE, Readings, robust_scale
 from .sums import column_sums

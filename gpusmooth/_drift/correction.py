@@ -11,7 +11,8 @@ from .._local.method import Method
 from .._scale.excerpt import read_excerpt
 from .._scale.orientation import feature_axis
 from .._scale.recognize import scale_of_intensities
-from .blend import Blend, Candidates
+from .blend import Blend
+from .candidates import Candidates
 from .components import MOST_COMPONENTS, detrended_components
 from .denoise import PANEL as DENOISE_PANEL
 from .denoise import Denoiser

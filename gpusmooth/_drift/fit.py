@@ -2,7 +2,7 @@
 
 1. The study samples take the weight from QCs whose jump they do not share (`witnesses.py`).
 2. Steps that they share are set aside, and a curve is fitted to the rest in each batch
-   (`blend.py`, or `fixed.py` at a given span).
+   (`blend.py` of `candidates.py`, or `fixed.py` at a given span).
 3. Batch offsets that the samples do not share are taken out of the curve.
 4. The curve moves to outlying QCs that the samples confirm, and steps are placed among them (`steps.py`).
 

@@ -148,6 +148,5 @@ def confirmation(
 ) -> Array:
     """From 0 to 1: how surely the samples share a QC's `departure`, which is `size` times an outlier's."""
     odds = reduce(add, (_shared_odds(share * departure, samples, precisions) for share in SHARES_BESIDE))
-    return ramp(size, 1.0, 1.5) * namespace(size).maximum(
-        1.0 - CONFIRMING_ODDS * len(SHARES_BESIDE) / odds, 0.0
-    )
+    odds /= len(SHARES_BESIDE)
+    return ramp(size, 1.0, 1.5) * namespace(size).maximum(1.0 - CONFIRMING_ODDS / odds, 0.0)

@@ -8,7 +8,8 @@ from .._backend.arrays import Array, HostArray, namespace, to_host
 from .._backend.fusion import elementwise, stack
 from .._data.arrays import as_floats
 from .._scale.excerpt import evenly_spaced
-from .blend import Blend, Candidates
+from .blend import Blend
+from .candidates import Candidates
 from .fit import DriftModel
 from .odds import OUTLIER
 from .readings import LEAST_NOISE

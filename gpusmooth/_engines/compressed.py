@@ -4,9 +4,9 @@ Each tile multiplies its near rows and the far sums of `proxies`, so time is lin
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -26,15 +26,14 @@ from .._backend.arrays import (
 from .._backend.context import Context
 from .._backend.fusion import elementwise, stack
 from .._config import host_memory
-from .._local.damping import UNDAMPED_Z_SQUARED, may_need_damping
+from .._local.damping import may_need_damping
 from .._local.geometry import Fit
-from .._local.ldl import LDL, lower_triangle
 from .._local.lstsq import WeightedLeastSquares
 from .._local.method import RareOption
 from .._local.smoother import either
 from .hand_over import Outputs, hand_over, refit
 from .matrix import SmootherMatrix
-from .moments import LEAST_GAUSSIAN_PIVOT
+from .power_sums import LEAST_SHARE, for_own_weights, influences, least_pivots, solve_for_columns
 from .protocol import (
     Blocking,
     Engine,
@@ -45,11 +44,6 @@ from .protocol import (
 )
 from .proxies import Batch, Compression, Points, is_rimless, leaf_rows, proxy_count, tile_targets
 from .tiles import OwnTiles, SharedTiles, products_in_a_pass
-
-# Sums over proxies cancel. A pivot below this share of what its terms add up to cannot promise 1e-9.
-LEAST_SHARE = 1e-5
-# Columns with weights of their own may lower a pivot by this factor before they need their own geometry.
-OWN_WEIGHTS_MARGIN = 4.0
 
 
 class Weights(NamedTuple):
@@ -137,7 +131,7 @@ class CompressedMatrix(SmootherMatrix):
         stacked = stack(powers[: 2 * terms - 1], axis=1)
         sums = (stacked * weights[:, None, :]) @ points.kernel_weights.mT
         added = (stacked[:, ::2, near:] * sizes[:, None, :]) @ xp.abs(points.kernel_weights[..., near:]).mT
-        least = _least_pivots(added, sums[:, ::2, :])
+        least = least_pivots(added, sums[:, ::2, :])
         return Moments(
             stacked, points.at * unit, unit, list(xp.unstack(sums, axis=1)), list(xp.unstack(least, axis=1))
         )
@@ -148,7 +142,7 @@ class CompressedMatrix(SmootherMatrix):
         point_weights, sizes = self._point_weights(compression, weights, batch)
         moments = self._moments(points, point_weights, sizes)
         terms, near = self.geometry.method.terms, points.near
-        sound, leverage, *solutions = _influences(
+        sound, leverage, *solutions = influences(
             moments.sums, moments.least, moments.at, moments.unit, slopes
         )
         if to_host(xp.all(sound)):
@@ -250,14 +244,14 @@ class CompressedMatrix(SmootherMatrix):
         weights, (tiles, targets), terms = self._weights(compression), compression.shape, method.terms
         outputs = [empty((tiles, targets, y.shape[2]), own) for _ in range(1 + slopes)]
         unsound = np.ones((tiles, targets), bool)
-        solve = partial(_solve, terms, 1 + slopes, self.geometry.damped is not None)
+        solve = partial(solve_for_columns, terms, 1 + slopes, self.geometry.damped is not None)
 
         def prepare(batch: Batch) -> tuple[Array, int, Moments, Array, HostArray]:
             points = compression.points(batch)
             point_weights, sizes = self._point_weights(compression, weights, batch)
             moments = self._moments(points, point_weights, sizes)
             fixed_gaussian = not (method.adaptive or method.kernel.compact)
-            sound, *least = _for_own_weights(moments.sums, moments.least, fixed_gaussian)
+            sound, *least = for_own_weights(moments.sums, moments.least, fixed_gaussian)
             kernel = points.kernel_weights
             kernel[..., : points.near] *= point_weights[:, None, : points.near]
             return kernel, points.near, moments._replace(least=least), sound, ~to_host(sound)
@@ -393,66 +387,6 @@ class CompressedMatrix(SmootherMatrix):
 @elementwise
 def _inverse_or_zero(reach: Array) -> Array:
     return namespace(reach).where(reach > 0, 1.0 / reach, 0.0)
-
-
-@elementwise
-def _least_pivots(added: Array, sums: Array) -> Array:
-    return LEAST_SHARE * (added + namespace(sums).abs(sums))
-
-
-def _factorised(sums: Sequence[Array]) -> LDL:
-    terms = len(sums) // 2 + 1
-    return LDL([sums[i + j] for i, j in lower_triangle(terms)], terms)
-
-
-@elementwise
-def _influences(
-    sums: list[Array], least: list[Array], at: Array, unit: Array, slopes: bool
-) -> tuple[Array, ...]:
-    """Where `Moments` are sound, the leverage, and for each output the coefficients of a row's influence."""
-    gram = _factorised(sums)
-    readouts = _readouts(at, unit, len(least), 1 + slopes)
-    coefficients = [each for readout in readouts for each in gram.solve(readout)]
-    return _above(gram.pivots, least) & gram.sound(), gram.inverse_form(readouts[0]), *coefficients
-
-
-@elementwise
-def _for_own_weights(sums: list[Array], least: list[Array], fixed_gaussian: bool) -> tuple[Array, ...]:
-    """Where `Moments` leave a margin for columns' own weights, and then the least pivots under those."""
-    xp, pivots = namespace(sums[0]), _factorised(sums).pivots
-    sound = _above(pivots, [OWN_WEIGHTS_MARGIN * limit for limit in least])
-    if fixed_gaussian:
-        least = [xp.maximum(a, LEAST_GAUSSIAN_PIVOT * b) for a, b in zip(least, pivots, strict=True)]
-    return sound, *least
-
-
-def _above(pivots: Sequence[Array], least: Sequence[Array]) -> Array:
-    sound: Array = pivots[0] > least[0]
-    for pivot, limit in zip(pivots[1:], least[1:], strict=True):
-        sound = sound & (pivot > limit)
-    return sound
-
-
-def _readouts(at: Any, unit: Any, terms: int, outputs: int) -> list[list[Any]]:
-    """`lstsq.terms_at`, in arithmetic alone so that it can be fused."""
-    zero = 0.0 * at
-    return [[zero + 1.0, at, at * at][:terms], [zero, zero + unit, 2.0 * unit * at][:terms]][:outputs]
-
-
-@elementwise
-def _solve(terms: int, outputs: int, damped: bool, at: Any, unit: Any, sound: Any, *arrays: Any) -> Any:
-    """From the least pivots, the moments and the right-hand sides: the outputs, and where doubtful."""
-    least, sums, right = arrays[:terms], arrays[terms:-terms], arrays[-terms:]
-    systems = _factorised(sums)
-    coefficients, readouts = systems.solve(right), _readouts(at, unit, terms, outputs)
-    fits = [coefficients[0], *(0.0 * coefficients[0] for _ in range(1, outputs))]
-    for j, readout in enumerate(readouts):
-        for i in range(1, terms):
-            fits[j] += coefficients[i] * readout[i]
-    doubtful = ~_above(systems.pivots, least)
-    if damped:
-        doubtful |= systems.inverse_form(readouts[0]) * sums[0] > 1.0 + UNDAMPED_Z_SQUARED
-    return (*fits, doubtful & sound)
 
 
 def pairs_in_a_pass(work: Workload) -> float:

@@ -29,7 +29,7 @@ class SpatialGroups:
 
     def leave_out_rows(self) -> bool:
         """Whether some of the smallest groups do. With wide windows in many predictors, none does."""
-        for turns in (0b0000, 0b0101, 0b1010):
+        for turns in (0b0000, 0b0101, 0b1010):  # three ways down the tree, where a 1 takes the upper half
             first, last = 0, self._at.shape[1]
             while last - first > tuning.TILE_TARGETS:
                 middle = first + (last - first) // 2

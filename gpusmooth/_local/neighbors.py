@@ -1,6 +1,6 @@
 """Top-k for one predictor, where the q nearest rows are a run of the sorted ones."""
 
-from .._backend.arrays import Array, gather, namespace, positions, searchsorted
+from .._backend.arrays import Array, gather, midway, namespace, positions, searchsorted
 from .._backend.fusion import elementwise
 from .geometry import Geometry, Tile
 from .kernels import Windows, windows_of
@@ -35,10 +35,10 @@ def qth_distance(geometry: Geometry) -> Array:
     rows = x.shape[1]
     q = geometry.column(geometry.neighbors)
     if isinstance(q, int) and geometry.present is None:
-        midpoints = _midway(x[:, : rows - q], x[:, q:])
+        midpoints = midway(x[:, : rows - q], x[:, q:])
     else:
         beyond = positions(rows, x)[None, :] + q
-        midpoints = _midway(x, gather(x, xp.minimum(beyond, rows - 1)))
+        midpoints = midway(x, gather(x, xp.minimum(beyond, rows - 1)))
         midpoints = xp.where(beyond < geometry.column(geometry.counts), midpoints, xp.inf)
     first = searchsorted(midpoints, at)
     return farther_end(at, gather(x, first), gather(x, first + (q - 1)))
@@ -54,8 +54,3 @@ def farther_end(at: Array, low: Array, high: Array) -> Array:
 def _nearer(at: Array, one: Array, other: Array) -> Array:
     xp = namespace(at)
     return xp.minimum(xp.abs(one - at), xp.abs(other - at))
-
-
-@elementwise
-def _midway(low: Array, high: Array) -> Array:
-    return 0.5 * low + 0.5 * high  # their sum may overflow

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._backend.cuda import Floats, Integers, Output
-from ..compressed import LEAST_SHARE
+from ..power_sums import LEAST_SHARE
 from .stable_fit import fit_target, influence, stable_fit
 from .window import (
     ADAPTIVE,
