@@ -79,6 +79,7 @@ GPU_ARRAY_WEIGHT_NS = 0.35
 GPU_KERNEL_WEIGHT_NS = 0.02
 GPU_PRODUCT_PAIR_NS = 3.6e-5
 GPU_COMPRESSED_SETUP_NS = 6e6
+GPU_COMPRESSED_PLAN_NS = 30.0  # on the host, for each row of each geometry
 GPU_COMPRESSED_WEIGHT_NS = 0.1
 GPU_COMPRESSED_PAIR_NS = 3e-4
 GPU_SHARED_CELL_SHARE = 0.004  # of the CPU's time for a cell, for each product

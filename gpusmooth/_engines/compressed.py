@@ -398,6 +398,11 @@ def pairs_in_a_pass(work: Workload) -> float:
     return targets * (near + proxies * (6 if method.kernel.compact else 7)) + proxies * work.rows
 
 
+def gpu_planning_seconds(work: Workload) -> float:
+    """The host lists each tile's rows and proxies. For a geometry each, that takes longer than the fits."""
+    return 1e-9 * work.features * work.candidates * work.longest * tuning.GPU_COMPRESSED_PLAN_NS
+
+
 def _memory(work: Workload, budget: int) -> tuple[int, float, int]:
     """On one geometry, the bytes for a feature, for all entries, and that the kept ones leave for blocks."""
     vectors = (4 if work.plain_fit else 7) if work.one_matrix else 11
@@ -420,6 +425,7 @@ class CompressedShared(CompressedMatrix):
         matrices = work.candidates * (1 + (not work.one_matrix) + 2 * (work.needs is not None))
         if work.device != "cpu":
             geometry_ns = tuning.GPU_COMPRESSED_SETUP_NS + pairs * tuning.GPU_COMPRESSED_WEIGHT_NS
+            geometry_ns += work.longest * tuning.GPU_COMPRESSED_PLAN_NS
             feature_ns = products * (
                 work.passes * pairs * tuning.GPU_COMPRESSED_PAIR_NS
                 + tuning.GPU_SHARED_CELL_SHARE * work.cells_ns
@@ -463,6 +469,7 @@ class CompressedOwn(CompressedMatrix):
         pairs = pairs_in_a_pass(work) * (work.passes + 2 * (work.needs is not None)) / work.local_fits
         if work.device != "cpu":
             setup = 1e-9 * work.passes * tuning.GPU_COMPRESSED_SETUP_NS
+            setup += gpu_planning_seconds(work)
             return setup + gpu_own_windows_seconds(work, pairs * tuning.GPU_COMPRESSED_WEIGHT_NS, 0.0)
         setup = 1e-9 * work.passes * tuning.COMPRESSED_SETUP_NS
         return setup + own_windows_seconds(work, pairs * tuning.COMPRESSED_WEIGHT_NS, 0.0)

@@ -12,7 +12,7 @@ from .._backend.context import Context
 from .._backend.cuda import WARP, cuda_jit, launch
 from .._local.geometry import Fit
 from .._local.neighbors import SortedSearch
-from .compressed import CompressedOwn, pairs_in_a_pass
+from .compressed import CompressedOwn, gpu_planning_seconds, pairs_in_a_pass
 from .hand_over import refit
 from .loops import gpu_driver, stable_fit, window
 from .loops.specialise import Variant, specialise
@@ -95,7 +95,7 @@ class CudaCompressed(CompressedOwn):
     @staticmethod
     def seconds(work: Workload) -> float:
         pairs = pairs_in_a_pass(work) * work.passes / work.local_fits
-        setup = 0.5e-9 * work.passes * tuning.GPU_COMPRESSED_SETUP_NS
+        setup = 0.5e-9 * work.passes * tuning.GPU_COMPRESSED_SETUP_NS + gpu_planning_seconds(work)
         return setup + gpu_own_windows_seconds(work, pairs * tuning.GPU_LOOP_PAIR_NS, 0.0)
 
     def fit(
