@@ -11,6 +11,7 @@ from .._backend.context import Context
 from .._backend.stream import block_bytes, stream
 from .._data.columns import Result
 from .._data.table import Table
+from .._engines.compressed import CompressedShared
 from .._engines.counts import LocalLikelihood
 from .._engines.matrix import SmootherMatrix
 from .._engines.protocol import Workload
@@ -134,7 +135,9 @@ def _run_group(
         if engine.shared:
             arranged, worker = shared, shared_worker
             block, gapped = blocks.read_shared(features, order, shared.targets, group)
-            if isinstance(gapped, np.ndarray) and gapped.all():
+            # Looking waits for a device, as the compressed matrix does anyway.
+            may_look = context.on_host or engine is CompressedShared
+            if may_look and gapped is not None and to_host(context.xp.all(gapped)):
                 return gapped
         else:
             assert gaps is not None
