@@ -15,6 +15,7 @@ from .._backend.arrays import (
     differences,
     empty,
     gather,
+    matmul_into,
     namespace,
     searchsorted,
     to_device_of,
@@ -88,7 +89,9 @@ class Cells:
             terms = empty((y.shape[0], 5, y.shape[1]), y)
             _store_terms([terms[:, i, :] for i in range(5)], weights, self.x, y)
             sums = self.sums(terms)
-        moments = namespace(y).unstack(sums @ windows.kernel, axis=1)
+        products = empty(sums.shape, sums)
+        matmul_into(products, (...,), sums, windows.kernel)
+        moments = namespace(y).unstack(products, axis=1)
         return _line_at_knots(self.knots, windows.least_variance, total, otherwise, moments)
 
     def between(self, values: Array) -> Array:

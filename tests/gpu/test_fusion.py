@@ -65,3 +65,11 @@ def test_totals_from_both_ends(cupy, columns):
     totals_from_both_ends(heads, tails)
     assert_allclose(to_host(heads), terms.cumsum(axis=0))
     assert_allclose(to_host(tails), terms[::-1].cumsum(axis=0)[::-1])
+
+
+def test_floats_keep_their_digits_with_one_another(cupy):
+    @fusion.elementwise
+    def scaled(x, factor):
+        return (0.01 * factor) * x
+
+    assert_allclose(scaled(cupy.ones(3), 1e-7).get(), 1e-9, rtol=1e-14)

@@ -98,8 +98,6 @@ class Kernel:
         self.name = name
         if not name.startswith("cupy"):
             _skipped_compilations[source]()  # g++ accepts code that NVRTC refuses
-        if re.search(r"_pre_map\([\w ]+\) \{", source):
-            raise RuntimeError(f"a real card would give {name}, a fused sum of one input, to CUB")
         # Threads that never meet can run one after another, which is much faster than as fibres.
         self._cooperates = bool(re.search(r"__sync|__shfl|__any|__ballot", source))
         source = re.sub(r"extern __shared__ ([^;]*)\[\];", r"static \1[48 * 1024];", source)
@@ -131,6 +129,8 @@ def replace_nvrtc():
     original = cupy.cuda.compiler._compile_module_with_cache
 
     def load_source(source, *options, **named):
+        if re.search(r"_pre_map\([\w ]+\) \{", source):
+            raise RuntimeError("a real card would give a fused sum of one input to CUB")
         _skipped_compilations[source] = partial(original, source, *options, **named)
         module = cupy.cuda.function.Module()
         module.load(source.encode())
