@@ -42,13 +42,19 @@ def test_one_launch(cupy, imitation):
 
 
 @pytest.mark.usefixtures("imitation")
-def test_the_imitation_refuses_a_sum_that_a_card_would_give_to_cub(cupy):
+def test_the_imitation_refuses_a_sum_that_a_card_would_give_to_cub(cupy, monkeypatch):
     @fusion.elementwise
     def squares(x):
         return namespace(x).sum(x * x, axis=0)
 
-    with pytest.raises(RuntimeError, match="CUB"):
+    errors = []
+    # CuPy 14.0 only reports an error from within a reduction, and goes on.
+    monkeypatch.setattr("sys.unraisablehook", lambda report: errors.append(report.exc_value))
+    try:
         squares(cupy.ones((4, 1)))
+    except RuntimeError as error:
+        errors.append(error)
+    assert "CUB" in str(errors[0])
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
