@@ -51,7 +51,7 @@ def _pattern(value: Any, inputs: list[Any]) -> Any:
     if isinstance(value, list | tuple):
         return _Sequence(getattr(type(value), "_make", tuple), tuple(_pattern(v, inputs) for v in value))
     if isinstance(value, float) or is_cupy(value):
-        # CuPy 14.0 would combine two Python floats in half precision.
+        # CuPy 14.0 would combine two Python floats at low precision.
         inputs.append(np.float64(value) if isinstance(value, float) else value)
         return ...
     return value
