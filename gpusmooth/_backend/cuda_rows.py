@@ -71,23 +71,24 @@ def _search_right(ordered: Output, values: Output, found: Output) -> None:
     bisect(ordered, values, found, True)
 
 
+def _unravel(flat: Any, array: Any) -> tuple[int, int, int]:
+    """The three indexes of a position in the flattened `array`."""
+    line = flat // array.shape[2]
+    first = line // array.shape[1]
+    return first, line - first * array.shape[1], flat - line * array.shape[2]
+
+
 def _take(array: Output, index: Integers, taken: Output) -> None:
     thread = np.int64(jit.blockIdx.x) * jit.blockDim.x + jit.threadIdx.x
     if thread < taken.size:
-        place = thread // taken.shape[2]
-        column = thread - place * taken.shape[2]
-        row = place // taken.shape[1]
-        i = place - row * taken.shape[1]
+        row, i, column = unravel(thread, taken)
         taken[row][i][column] = array[row][index[min(row, len(index) - 1)][i]][column]
 
 
 def _add_runs(values: Output, starts: Integers, sums: Output) -> None:
     thread = np.int64(jit.blockIdx.x) * jit.blockDim.x + jit.threadIdx.x
     if thread < sums.size:
-        place = thread // sums.shape[2]
-        run = thread - place * sums.shape[2]
-        row = place // sums.shape[1]
-        layer = place - row * sums.shape[1]
+        row, layer, run = unravel(thread, sums)
         own = starts[min(row, len(starts) - 1)]
         stop = np.int64(values.shape[2])
         if run + 1 < len(own):
@@ -119,3 +120,4 @@ bisect = cuda_jit(_bisect)
 search_left = cuda_jit(_search_left)
 search_right = cuda_jit(_search_right)
 take = cuda_jit(_take)
+unravel = cuda_jit(_unravel)

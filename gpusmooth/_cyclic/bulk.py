@@ -58,7 +58,7 @@ def _lower_middle(count: Array) -> Array:
 
 @elementwise
 def _ranks(count: Array, below_median: Array, up_to_median: Array) -> tuple[Array, ...]:
-    """Those of the `sample_ranges`."""
+    """Where the four `sample_ranges` lie among a sample's sorted values."""
     xp, last = namespace(count), count - 1
 
     def tail(values: Array) -> Array:

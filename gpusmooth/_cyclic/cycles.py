@@ -135,8 +135,8 @@ class Samples:
 
         def normalize(block: slice) -> None:
             values = self._read(block)
-            curves = self._curves(mean, _against(mean, values, self._factor, self._fences))
-            store(self.values, (block, ALL), _less(values, curves, self._factor))
+            curves = self._curves(mean, _difference_from_mean(mean, values, self._factor, self._fences))
+            store(self.values, (block, ALL), _without_trend(values, curves, self._factor))
 
         self._context.map(normalize, self._pieces(self._matrix.columns))
 
@@ -210,12 +210,14 @@ def _on_scale_of_curves(values: Array, factor: float, fences: tuple[float, float
 
 
 @elementwise
-def _against(mean: Array, values: Array, factor: float, fences: tuple[float, float] | None) -> Array:
+def _difference_from_mean(
+    mean: Array, values: Array, factor: float, fences: tuple[float, float] | None
+) -> Array:
     return _on_scale_of_curves(values, factor, fences) - mean
 
 
 @elementwise
-def _less(values: Array, curves: Array, factor: float) -> Array:
+def _without_trend(values: Array, curves: Array, factor: float) -> Array:
     return values - curves / factor
 
 

@@ -93,7 +93,7 @@ def _likelihood(odds: Array, variance: Array, least: Array, count: Array) -> Arr
 
 @elementwise
 def _blended_residuals(errors: list[Array], shares: tuple[Array, ...]) -> Array:
-    """Leaves in each of the `errors` its share."""
+    """The anchors minus the blend's predictions. Multiplies each of the `errors` by its share, in place."""
     for error, share in zip(errors, shares, strict=True):
         error *= share
     residuals = -errors[0]

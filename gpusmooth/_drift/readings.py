@@ -49,7 +49,7 @@ class Readings:
         self.follows, self.precedes = _others_in_batch(
             ones, running, batches.spread(ends - count), batches.spread(ends)
         )
-        self.inner, self.accompanied, self.sides = _company(present, self.follows, self.precedes)
+        self.inner, self.accompanied, self.sides = _neighbor_flags(present, self.follows, self.precedes)
 
     @cached_property
     def paired(self) -> Array:
@@ -98,8 +98,8 @@ def _others_in_batch(
 
 
 @elementwise
-def _company(present: Array, follows: Array, precedes: Array) -> tuple[Array, Array, Array]:
-    """Whether a value has neighbours on both sides, and on any; and its say in judging a fit."""
+def _neighbor_flags(present: Array, follows: Array, precedes: Array) -> tuple[Array, Array, Array]:
+    """Whether a value has neighbours on both sides, and on any; and its weight in scoring a fit."""
     xp = namespace(present)
     inner = present & follows & precedes
     accompanied = present & (follows | precedes)
@@ -108,6 +108,7 @@ def _company(present: Array, follows: Array, precedes: Array) -> tuple[Array, Ar
 
 @elementwise
 def _at_end(trend: Array, present: Array, within: Array) -> Array:
+    """The trend at the value that has none before it, or none after, as `within` says; elsewhere 0."""
     return as_floats(present & ~within) * trend
 
 

@@ -60,7 +60,10 @@ def _rise(start: Array, end: Array, inside: Array) -> Array:
 
 @elementwise
 def _misfits(residuals: Array, ones: Array, variance: Array, rise: Array, share: Array) -> tuple[Array, ...]:
-    """Of a sample at this `share` of its gap: on the line; before a step less after it; and after it."""
+    """A sample's negative log likelihoods, at this `share` of the way between two QCs.
+
+    They are that on the straight line, that before a step minus that after it, and that after it.
+    """
     xp = namespace(residuals)
 
     def misfit(shift: Array | float) -> Array:

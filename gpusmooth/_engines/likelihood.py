@@ -20,6 +20,7 @@ from .._local.families import Family
 from .._local.geometry import offsets_to_rows
 from .._local.likelihood import Maximum, Newton, Support
 from .._local.lstsq import WeightedLeastSquares
+from .proxies import chebyshev_coordinate
 
 # Chebyshev points, and how many steps are tried on them.
 POINTS_AND_STEPS = ((16, 5), (48, 12))
@@ -128,11 +129,12 @@ class TileLikelihood:
         """Those of all stages, as (g, t, points) offsets from the targets. They span each window's rows."""
         xp, regression = self._context.xp, self._regression
         (offsets,) = offsets_to_rows(regression.x, regression.at, regression.periods)
-        inside = regression.weights(None) > 0
+        weights = regression.weights(None)
+        inside = weights > 0
         low = xp.min(xp.where(inside, offsets, xp.inf), axis=-1, keepdims=True)
         high = xp.max(xp.where(inside, offsets, -xp.inf), axis=-1, keepdims=True)
         centre, radius = 0.5 * (high + low), 0.5 * (high - low)
-        self._across = _across(offsets, inside, centre, radius)
+        self._across = chebyshev_coordinate(offsets, centre, radius, weights)
         points = np.concatenate([_chebyshev(count)[0] for count, _ in self._stages])
         return centre + radius * self._context.put(points)
 
@@ -264,12 +266,6 @@ def _overshoots(family: Family, link: Array, mean: Array) -> Array:
     fit, (low, high) = family.mean(link), _bounds(family, mean, mean)
     outside: Array = (fit < low) | (fit > high)
     return outside
-
-
-@elementwise
-def _across(offsets: Array, inside: Array, centre: Array, radius: Array) -> Array:
-    """Where the rows lie in their window, from −1 to 1."""
-    return namespace(offsets).where(inside & (radius > 0), (offsets - centre) / radius, 0.0)
 
 
 @elementwise

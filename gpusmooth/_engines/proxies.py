@@ -269,7 +269,7 @@ class Compression:
         """For (length, cells) leaves, the (length·cells, proxies, rows) polynomials times the weights."""
         xp, weights = self._context.xp, take_rows(self._weights, leaves)
         centres, radii = (take_rows(each, cells)[:, None] for each in (self._centres, self._radii))
-        t = _across_cell(take_rows(self._x, leaves), centres, radii, weights)
+        t = chebyshev_coordinate(take_rows(self._x, leaves), centres, radii, weights)
         basis = lagrange(t, self._points, self._factors)
         basis *= weights[..., None, :]
         return xp.reshape(basis, (-1, self.proxies, self._leaf))
@@ -316,8 +316,8 @@ class Compression:
 
 
 @elementwise
-def _across_cell(x: Array, centre: Array, radius: Array, weight: Array) -> Array:
-    """From −1 to 1."""
+def chebyshev_coordinate(x: Array, centre: Array, radius: Array, weight: Array) -> Array:
+    """Where a row lies in an interval, from −1 to 1. It is 0 for a row without weight."""
     return namespace(x).where((radius > 0) & (weight > 0), (x - centre) / radius, 0.0)
 
 

@@ -74,22 +74,27 @@ class PilotCorrelation:
         later = namespace(y).min(
             stack([self._autocorrelation(residuals, squares, lag) for lag in LATER_LAGS]), axis=0
         )
-        wide = _Shown(first, self._wide.absorbed)
+        wide = _PilotResiduals(first, self._wide.absorbed)
         residuals, squares = self._narrow.residuals(y)
-        narrow = _Shown(self._autocorrelation(residuals, squares), self._narrow.absorbed)
-        return _borne_out(wide, later, narrow, squares, self._bound()(y), self._rows)
+        narrow = _PilotResiduals(self._autocorrelation(residuals, squares), self._narrow.absorbed)
+        return _serial_noise(wide, later, narrow, squares, self._bound()(y), self._rows)
 
 
-class _Shown(NamedTuple):
-    """By a pilot's residuals."""
+class _PilotResiduals(NamedTuple):
+    """What a pilot fit's residuals show of the noise."""
 
     correlation: Array  # at lag 1
     absorbed: Array  # the share of independent noise that the pilot takes up
 
 
 @elementwise
-def _borne_out(
-    wide: _Shown, least_later: Array, narrow: _Shown, narrow_squares: Array, bound: Array, rows: Array
+def _serial_noise(
+    wide: _PilotResiduals,
+    least_later: Array,
+    narrow: _PilotResiduals,
+    narrow_squares: Array,
+    bound: Array,
+    rows: Array,
 ) -> SerialNoise:
     """`least_later` is the wide pilot's lowest correlation at `LATER_LAGS`."""
     xp, chance = namespace(bound), chance_correlation(rows)

@@ -150,8 +150,8 @@ def _serial_noise(geometry: Geometry, matrix_of: MatrixOf) -> PilotCorrelation |
 
 def _ruled_out(geometry: Geometry, widths: HostArray, least: int) -> Array:
     """(g, candidates, 1): inf where a span below 1 gives fewer than `least` neighbours, and else 0."""
-    method, counts = geometry.method, geometry.counts
-    wanted = np.stack([method.wanted_neighbors(counts, np.full(len(counts), width)) for width in widths], 1)
+    method = geometry.method
+    wanted = method.wanted_neighbors(geometry.counts[:, None], widths)
     narrow = method.adaptive & (widths < 1) & (wanted < least)
     return to_device_of(np.where(narrow, math.inf, 0.0)[..., None], geometry.x[0])
 

@@ -46,7 +46,7 @@ def qth_distance(geometry: Geometry) -> Array:
 
 @elementwise
 def farther_end(at: Array, low: Array, high: Array) -> Array:
-    """The distance to it, for a run of rows."""
+    """The distance from a target to the farther of two rows, `low` and `high`."""
     return namespace(at).maximum(at - low, high - at)
 
 

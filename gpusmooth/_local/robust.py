@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backend.arrays import Array, dot, namespace
+from .._backend.arrays import Array, clipped, dot, namespace
 from .._backend.fusion import elementwise
 from .._backend.median import median
 from .geometry import Geometry
@@ -67,4 +67,4 @@ def near_range(curve: Array, values: Array, counted: Array | None, axis: int) ->
 @elementwise
 def _within_margin(curve: Array, low: Array, high: Array) -> Array:
     xp, margin = namespace(curve), 0.5 * (high - low)
-    return xp.where(low <= high, xp.minimum(xp.maximum(curve, low - margin), high + margin), 0.0)
+    return xp.where(low <= high, clipped(curve, low - margin, high + margin), 0.0)
